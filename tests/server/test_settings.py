@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
@@ -13,6 +12,8 @@ from typer.testing import CliRunner
 from hotshoe.cli.app import app
 from hotshoe.errors import ConfigError
 from hotshoe.server.guard import Guard, Keys
+from hotshoe.server.settings import Routing
+from tests.server.rehearsal import rehearse
 
 CONFIG = """\
 # A comment.
@@ -33,18 +34,6 @@ force:
 
 @pytest.fixture
 def serve(monkeypatch, tmp_path):
-    """Runs the command as far as the point where it would bind a port and load a model."""
-    seen = SimpleNamespace(kill=lambda: None)
-
-    def note(*names):
-        return lambda *values: vars(seen).update(zip(names, values, strict=True)) or seen
-
-    monkeypatch.setattr("hotshoe.cli.serve.Listener", note("host", "port"))
-    monkeypatch.setattr("hotshoe.cli.serve.EngineProcess", note("engine"))
-    monkeypatch.setattr("hotshoe.server.run.run_server", note("_", "_", "settings"))
-    monkeypatch.setattr("hotshoe.server.run.run_replicated", note("address", "_", "settings"))
-    monkeypatch.setattr("hotshoe.cli.serve.log_to_stderr", note("log_level"))
-    monkeypatch.setattr("signal.signal", note("_", "_"))
     monkeypatch.chdir(tmp_path)
 
     def serve(*flags, config=None, **env):
@@ -53,9 +42,7 @@ def serve(monkeypatch, tmp_path):
                 config.encode() if isinstance(config, str) else config
             )
             flags += ("--config", "config")
-        result = CliRunner().invoke(app, ["serve", *flags], env=env, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return seen
+        return rehearse(*flags, **env)
 
     return serve
 
@@ -117,6 +104,8 @@ def test_a_bad_config_file_is_named_without_its_secrets(serve, config, reason):
         (["--allowed-origins", "[*]"], "JSON list"),
         (["--allowed-host", "proxy.test:443"], "no port"),
         (["--replicas", "3", "--max-replicas", "2"], "below --replicas 3"),
+        (["--routing", "round-robin"], "give --replicas"),
+        (["--max-queue-memory", "0"], "room for no request"),
         (["--extra-model", "m"], "two models are named 'm'"),
         (["--extra-model", "it's"], "No closing quotation"),
         (["--root-path", "llm"], "such as /llm"),
@@ -140,6 +129,18 @@ def test_an_extra_model_has_only_its_own_flags(serve):
     assert (first.scaling.min_replicas, first.scaling.max_replicas) == (2, 2)
     assert (extra.scaling.min_replicas, extra.scaling.max_replicas) == (1, 3)
     assert (extra.names, extra.config.quantization, extra.config.dtype) == (["a b"], "int8", "auto")
+
+
+def test_replicas_are_routed_by_prefix_unless_the_flag_says_otherwise(serve):
+    assert serve("m", "--replicas", "2").settings.routing is Routing.PREFIX
+    flags = "--extra-model", "n --replicas 2", "--routing", "round-robin"
+    assert serve("m", *flags).settings.routing is Routing.ROUND_ROBIN
+
+
+def test_an_extra_model_has_help_of_its_own():
+    result = CliRunner().invoke(app, ["serve", "m", "--extra-model=--help"])
+    assert result.exit_code == 0
+    assert "--max-replicas" in result.output and "--port" not in result.output
 
 
 def test_help_does_not_show_the_key(tmp_path):

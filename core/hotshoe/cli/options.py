@@ -8,8 +8,8 @@ def command(model: Model, *, engine_options: EngineOptions) -> None:
 import functools
 import inspect
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 import typer
@@ -19,6 +19,8 @@ from hotshoe.errors import ConfigError
 
 if TYPE_CHECKING:
     from hotshoe.messages import Adapter
+
+T = TypeVar("T")
 
 EngineOptions = dict[str, Any]
 """Every field of `EngineConfig` but `model`."""
@@ -147,7 +149,7 @@ _FLAGS = {
 }
 
 
-def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_engine_options(command: Callable[..., T]) -> Callable[..., T]:
     """Put the engine's flags in place of a typer command's `engine_options` parameter."""
     defaults = {field.name: field.default for field in msgspec.structs.fields(EngineConfig)}
     defaults["force"] = defaults["allowed_media_domains"] = None
@@ -157,18 +159,32 @@ def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
         )
         for name, annotation in _FLAGS.items()
     ]
+    return with_flags(command, "engine_options", flags, _parse_engine_flags)
+
+
+def _parse_engine_flags(options: dict[str, Any]) -> EngineOptions:
+    options["force"] = parse_forced(options["force"] or [])
+    options["allowed_media_domains"] = tuple(options["allowed_media_domains"] or ())
+    for name in "kv_cache_memory", "kv_cache_dir_size":
+        if options[name] is not None:
+            options[name] = parse_size(options[name])
+    return options
+
+
+def with_flags(
+    command: Callable[..., T],
+    name: str,
+    flags: Sequence[inspect.Parameter],
+    parse: Callable[[dict[str, Any]], object] = dict,
+) -> Callable[..., T]:
+    """Typer sees keyword-only `flags` in place of the parameter `name`, which gets their values."""
     signature = inspect.signature(command, eval_str=True)
-    parameters = [p for p in signature.parameters.values() if p.name != "engine_options"] + flags
+    parameters = [*(p for p in signature.parameters.values() if p.name != name), *flags]
 
     @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        options = {name: arguments.pop(name) for name in _FLAGS}
-        options["force"] = parse_forced(options["force"] or [])
-        options["allowed_media_domains"] = tuple(options["allowed_media_domains"] or ())
-        for name in "kv_cache_memory", "kv_cache_dir_size":
-            if options[name] is not None:
-                options[name] = parse_size(options[name])
-        command(**arguments, engine_options=options)
+    def wrapper(**arguments: Any) -> T:
+        values = {flag.name: arguments.pop(flag.name) for flag in flags}
+        return command(**arguments, **{name: parse(values)})
 
     wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {p.name: p.annotation for p in parameters}

@@ -5,28 +5,20 @@ import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
 
-from hotshoe.cli.chat_template import ChatTemplateFlag
 from hotshoe.cli.config_file import ConfigFile
-from hotshoe.cli.options import EngineOptions, LoraModules, Model, parse_size, with_engine_options
+from hotshoe.cli.options import parse_size
 from hotshoe.cli.served import (
-    DOWNSCALE_DELAY,
-    TARGET_QUEUE_DEPTH,
-    AllowedLoraPath,
-    DownscaleDelay,
-    MaxReplicas,
-    Replicas,
-    ServedNames,
-    TargetQueueDepth,
+    ModelOptions,
     model_settings,
+    option,
     parse_extra_model,
-    scaling,
+    with_model_options,
 )
-from hotshoe.config import EngineConfig
 from hotshoe.errors import ConfigError
 from hotshoe.logs import log_to_stderr
 from hotshoe.server.engine_process import EngineProcess
@@ -40,70 +32,57 @@ class LogLevel(StrEnum):
     WARNING = "warning"
 
 
-def _option(metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, **more)
-
-
-@with_engine_options
+@with_model_options
 def serve(
     context: typer.Context,
-    model: Model,
     config: ConfigFile = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
-    served_model_name: ServedNames = None,
-    chat_template: ChatTemplateFlag = None,
-    lora_modules: LoraModules = None,
-    allowed_lora_path: AllowedLoraPath = None,
-    replicas: Replicas = None,
-    max_replicas: MaxReplicas = None,
-    target_queue_depth: TargetQueueDepth = TARGET_QUEUE_DEPTH,
-    downscale_delay: DownscaleDelay = DOWNSCALE_DELAY,
-    routing: Annotated[Routing, typer.Option(help="How a replica is chosen.")] = Routing.PREFIX,
+    routing: Annotated[
+        Routing | None, typer.Option(help="How a replica is chosen. Default: prefix.")
+    ] = None,
     extra_model: Annotated[
         list[str] | None,
-        _option("'MODEL [FLAGS]'", "Also serve this model, with flags of its own. Repeatable."),
+        option("'MODEL [FLAGS]'", "Also serve this model, with flags of its own. Repeatable."),
     ] = None,
     ray_address: Annotated[
-        str | None, _option("HOST:PORT", "Run replicas on this cluster. Default: start one here.")
+        str | None, option("HOST:PORT", "Run replicas on this cluster. Default: start one here.")
     ] = None,
     api_key: Annotated[
         list[str] | None,
         # --help would show a config file's key as the default.
-        _option(
-            "KEY", "Require this key. Repeatable.", envvar=API_KEY_VARIABLE, show_default=False
-        ),
+        option("KEY", "Require this key. Repeatable.", envvar=API_KEY_VARIABLE, show_default=False),
     ] = None,
     ssl_certfile: Annotated[
-        Path | None, _option("FILE", "Serve HTTPS with this PEM certificate chain.")
+        Path | None, option("FILE", "Serve HTTPS with this PEM certificate chain.")
     ] = None,
     ssl_keyfile: Annotated[
-        Path | None, _option("FILE", "The certificate's key, if it is in another file.")
+        Path | None, option("FILE", "The certificate's key, if it is in another file.")
     ] = None,
     allowed_host: Annotated[
-        list[str] | None, _option("NAME", "Also accept this Host, as a proxy sends. Repeatable.")
+        list[str] | None, option("NAME", "Also accept this Host, as a proxy sends. Repeatable.")
     ] = None,
     allowed_origins: Annotated[
-        list[str] | None, _option("ORIGIN", "Let pages of this origin call the API. Repeatable.")
+        list[str] | None, option("ORIGIN", "Let pages of this origin call the API. Repeatable.")
     ] = None,
-    root_path: Annotated[str, _option("PATH", "The prefix that a proxy serves this under.")] = "",
+    root_path: Annotated[str, option("PATH", "The prefix that a proxy serves this under.")] = "",
     max_num_queued_reqs: Annotated[
-        int, _option("N", "Requests in the server at once. More get a 429.", min=1)
+        int, option("N", "Requests in the server at once. More get a 429.", min=1)
     ] = 2048,
     max_queue_memory: Annotated[
-        str | None, _option("SIZE", "What those requests may hold. Default: a tenth of memory.")
+        str | None, option("SIZE", "What those requests may hold. Default: a tenth of memory.")
     ] = None,
     client_timeout: Annotated[
-        int, _option("SECONDS", "Drop a client that is idle or stalled for this long.", min=1)
+        int, option("SECONDS", "Drop a client that is idle or stalled for this long.", min=1)
     ] = 120,
     shutdown_timeout: Annotated[
-        int, _option("SECONDS", "How long requests may go on after SIGTERM.", min=0)
+        int, option("SECONDS", "How long requests may go on after SIGTERM.", min=0)
     ] = 25,
     step_timeout: Annotated[
-        int, _option("SECONDS", "Replace an engine whose step takes longer. 0 never does.", min=0)
+        int, option("SECONDS", "Replace an engine whose step takes longer. 0 never does.", min=0)
     ] = 600,
     otlp_traces_endpoint: Annotated[
-        str | None, _option("URL", "Send a span for each request here, over OTLP/HTTP.")
+        str | None, option("URL", "Send a span for each request here, over OTLP/HTTP.")
     ] = None,
     log_level: Annotated[
         LogLevel, typer.Option(case_sensitive=False, help="warning leaves out requests.")
@@ -112,7 +91,7 @@ def serve(
         bool, typer.Option(help="Log request bodies and error messages, which hold prompts.")
     ] = False,
     *,
-    engine_options: EngineOptions,
+    model_options: ModelOptions,
 ) -> None:
     """Serve a model over OpenAI's and Anthropic's HTTP APIs."""
     log_to_stderr(log_level.name)
@@ -122,17 +101,14 @@ def serve(
     variable = os.environ.pop(API_KEY_VARIABLE, None)
     if variable is not None and not api_key:
         raise ConfigError(f"{API_KEY_VARIABLE} is set but empty: give it a key, or unset it")
-    first = model_settings(
-        EngineConfig(model=model, **engine_options),
-        served_model_name,
-        chat_template,
-        lora_modules,
-        allowed_lora_path,
-        scaling(replicas, max_replicas, target_queue_depth, downscale_delay),
-    )
+    has_replicas = model_options["replicas"] or model_options["max_replicas"]
+    is_on_ray = has_replicas or extra_model or ray_address
+    if routing and not is_on_ray:
+        raise ConfigError("--routing chooses among replicas: give --replicas, or leave it out")
+    first = model_settings(**model_options)
     settings = ServerSettings(
         models=[first, *map(parse_extra_model, extra_model or [])],
-        routing=routing,
+        routing=routing or Routing.PREFIX,
         api_keys=api_key or [],
         allowed_hosts=allowed_host or [],
         allowed_origins=[origin for given in allowed_origins or [] for origin in _origins(given)],
@@ -150,7 +126,7 @@ def serve(
     listener = Listener(host, port)
     # For while the model loads: a container's first process ignores a signal with no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    if replicas or max_replicas or extra_model or ray_address:
+    if is_on_ray:
         from hotshoe.server.run import run_replicated
 
         run_replicated(ray_address, listener, settings)

@@ -79,6 +79,8 @@ class ServerSettings:
                     "--allowed-origins takes * or a scheme, host and port, as in "
                     f"http://localhost:3000, not {origin!r}"
                 )
+        if self.max_queue_memory == 0:
+            raise ConfigError("--max-queue-memory 0 leaves room for no request: give a size")
         if not re.fullmatch(r"(/[\w.~-]+)*", self.root_path, re.ASCII):
             raise ConfigError(f"--root-path takes a path such as /llm, not {self.root_path!r}")
         if self.otlp_traces_endpoint is not None and not _is_http(self.otlp_traces_endpoint):
