@@ -8,7 +8,7 @@ import pytest
 
 from hotshoe import RequestError, SamplingParams
 from hotshoe.frontend import Job
-from hotshoe.server.openai.limits import check_size
+from hotshoe.server.limits import check_size
 from tests.server.harness import wait_for
 from tests.server.scripted import CONTEXT, VOCAB_SIZE
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from hotshoe import RequestError, StructuredOutputs
-from hotshoe.server.openai.structured import structured_outputs
+from hotshoe.server.structured import structured_outputs
 from tests.server.harness import Server
 
 SCHEMA = {"type": "boolean"}

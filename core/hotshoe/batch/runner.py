@@ -14,7 +14,7 @@ from hotshoe.frontend import Frontend
 from hotshoe.generation import Dispatcher
 from hotshoe.server.adapters import Catalog
 from hotshoe.server.body import parse_body
-from hotshoe.server.generate import Exchange
+from hotshoe.server.exchange import Exchange
 from hotshoe.server.protocols import EXCHANGES, QUERIES, describe_error_at
 from hotshoe.text.stream import join
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from reprlib import repr as brief
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -14,13 +14,11 @@ from starlette.exceptions import HTTPException
 from hotshoe.adapters.files import ForbiddenPathError, find_allowed_adapter
 from hotshoe.errors import CheckpointError, RequestError
 from hotshoe.frontend import Frontend
-from hotshoe.generation import Generation
 from hotshoe.messages import Adapter
 from hotshoe.server.body import Body, typed
-from hotshoe.server.responses import UnknownModelError
-
-if TYPE_CHECKING:
-    from hotshoe.server.engines import Engines
+from hotshoe.server.engines import Engines
+from hotshoe.server.errors import UnknownModelError
+from hotshoe.server.exchange import Exchange, Reader
 
 logger = logging.getLogger("hotshoe")
 
@@ -44,13 +42,11 @@ class Catalog:
     def names(self) -> list[str]:
         return [*self.model_names, *self.adapters]
 
-    def read(
-        self, protocol: Callable[[Body, Frontend, Sequence[str]], T], body: Body, frontend: Frontend
-    ) -> T:
+    def read(self, protocol: Reader[T], body: Body, frontend: Frontend) -> T:
         """Read a request in any protocol, and give its work the adapter that it names."""
         reply = protocol(body, frontend, self.names)
-        generation = getattr(reply, "generation", None)
-        if isinstance(generation, Generation) and body.get("model") in self.adapters:
+        if isinstance(reply, Exchange) and body.get("model") in self.adapters:
+            generation = reply.generation
             generation.adapters = [self.adapters[body["model"]]] * len(generation.jobs)
         return reply
 
@@ -69,14 +65,14 @@ class Adapters:
 
     def __init__(
         self,
-        engine: "Engines",
+        engines: Engines,
         catalog: Catalog,
         root: Path | None,
         all_names: Callable[[], Sequence[str]],
     ) -> None:
         """`all_names` gives those of every model and adapter of the server."""
         self.catalog = catalog
-        self._engine = engine
+        self._engines = engines
         self._root = root
         self._all_names = all_names
         self._changing = asyncio.Lock()
@@ -90,7 +86,7 @@ class Adapters:
                 adapter = await asyncio.to_thread(
                     find_allowed_adapter, name, request.lora_path, root
                 )
-                await self._engine.load_adapter(adapter)
+                await self._engines.load_adapter(adapter)
             except ForbiddenPathError as error:
                 raise HTTPException(403, str(error)) from None
             except CheckpointError as error:
@@ -137,4 +133,4 @@ class Adapters:
         old = self.catalog.adapters.get(name)
         self.catalog = Catalog(self.catalog.model_names, adapters)
         if old and all(adapter.digest != old.digest for adapter in adapters.values()):
-            self._engine.forget_adapter(old.digest)
+            self._engines.forget_adapter(old.digest)

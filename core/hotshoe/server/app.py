@@ -13,13 +13,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hotshoe.server.body import json_response
 from hotshoe.server.generate import Call, Endpoint, Service
 from hotshoe.server.guard import Guard, Keys
 from hotshoe.server.observer import Observer
 from hotshoe.server.page import page_response
 from hotshoe.server.protocols import EXCHANGES, QUERIES, describe_error_at
 from hotshoe.server.record import Record
-from hotshoe.server.responses import json_response
 from hotshoe.server.status import status_routes
 
 _RETRY_AFTER_SECONDS = {429: "1", 503: "2"}

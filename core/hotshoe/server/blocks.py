@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from hotshoe.errors import EngineError
-from hotshoe.server.generate import Exchange
+from hotshoe.server.exchange import Exchange, Json
 from hotshoe.text.stream import Delta
 
-Json = dict[str, Any]
 Events = Iterator[Json]
 Kind = Literal["reasoning", "text", "call"]
 

@@ -1,4 +1,4 @@
-"""Reading a request's JSON, within limits."""
+"""JSON bodies: reading a request's, within limits, and making a reply's."""
 
 import asyncio
 import codecs
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
 from hotshoe.errors import RequestError
 from hotshoe.text.escaping import MAX_NESTING
@@ -85,3 +86,7 @@ def typed(body: Body, kind: type[T]) -> T:
     except msgspec.ValidationError as error:
         field = re.search(r"(?:`\$\.|required field `)([^`]+)`", str(error))
         raise RequestError(f"invalid request: {error}", field[1] if field else None) from None
+
+
+def json_response(body: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")

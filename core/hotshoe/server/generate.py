@@ -1,8 +1,7 @@
 """The path of every POST. A protocol supplies only the two ends of it: an `Exchange`."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,16 +12,16 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from hotshoe.errors import EngineError
-from hotshoe.frontend import Frontend
 from hotshoe.generation import Generation
 from hotshoe.server.admission import Admission, Ticket
 from hotshoe.server.body import Body, parse_body, read_body
+from hotshoe.server.exchange import Exchange, Reader
 from hotshoe.server.lanes import in_lane, may_hold_images
 from hotshoe.server.metrics import Metrics, TokenClock
 from hotshoe.server.models import Model, Models
-from hotshoe.server.openai.structured import CONSTRAINT_FIELDS
 from hotshoe.server.record import Record
 from hotshoe.server.settings import ServerSettings
+from hotshoe.server.structured import CONSTRAINT_FIELDS
 from hotshoe.text.stream import Delta, join
 
 T = TypeVar("T")
@@ -43,30 +42,6 @@ _MAX_DELTAS_ON_LOOP = 256
 _BYTES_PER_TEXT_BYTE = 16
 
 _encode = msgspec.json.encode
-
-
-class Exchange(ABC):
-    """One request in some protocol: the work that it asks for, and how its reply is written."""
-
-    generation: Generation
-    streamed: bool
-
-    @abstractmethod
-    def whole(self, choices: list[Delta]) -> object:
-        """The JSON body of a reply that is not streamed."""
-
-    @abstractmethod
-    def events(self, delta: Delta) -> bytes:
-        """The server-sent events for one delta, if any."""
-
-    @abstractmethod
-    def last_events(self, error: EngineError | None) -> bytes: ...
-
-
-Reader = Callable[[Body, Frontend, Sequence[str]], T]
-"""Takes a body, the model and its served names. It runs off the event loop."""
-
-ExchangeFactory = Reader[Exchange]
 
 
 @dataclass(frozen=True)
@@ -110,7 +85,7 @@ class Call:
         _, body = await self._read(lambda body, *_: body)
         await self._send_json(_encode(await action(body)))
 
-    async def generate(self, protocol: ExchangeFactory) -> None:
+    async def generate(self, protocol: Reader[Exchange]) -> None:
         self._service.models.check_any_running()
         model, exchange = await self._read(protocol)
         engines, generation, updated = model.engines, exchange.generation, asyncio.Event()

@@ -7,7 +7,7 @@ from typing import Any
 from hotshoe.server.adapters import Adapters, Catalog
 from hotshoe.server.body import Body
 from hotshoe.server.engines import Engines
-from hotshoe.server.openai.fields import served_name
+from hotshoe.server.fields import served_name
 from hotshoe.server.settings import ModelSettings
 
 

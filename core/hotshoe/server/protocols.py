@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from hotshoe.server import responses
+from hotshoe.server import errors
 from hotshoe.server.anthropic import errors as anthropic_errors
 from hotshoe.server.anthropic.messages import MessagesExchange
 from hotshoe.server.anthropic.request import count_tokens
-from hotshoe.server.generate import ExchangeFactory, Reader
+from hotshoe.server.embeddings import EmbeddingsExchange, RerankExchange
+from hotshoe.server.exchange import Exchange, Reader
 from hotshoe.server.openai.chat import ChatExchange
 from hotshoe.server.openai.completions import CompletionExchange
 from hotshoe.server.openai.responses.exchange import ResponsesExchange
 from hotshoe.server.openai.responses.request import count_input_tokens
-from hotshoe.server.pooling import EmbeddingsExchange, RerankExchange
 from hotshoe.server.tokenize import detokenize, tokenize
 
-EXCHANGES: dict[str, ExchangeFactory] = {
+EXCHANGES: dict[str, Reader[Exchange]] = {
     "/v1/chat/completions": ChatExchange,
     "/v1/completions": CompletionExchange,
     "/v1/responses": ResponsesExchange,
@@ -36,5 +36,5 @@ QUERIES: dict[str, Reader[object]] = {
 def describe_error_at(path: str, error: Exception) -> tuple[int, dict[str, Any]]:
     """The status and body for `error`, as clients of `path` expect. Any path will do."""
     is_anthropic = path.startswith("/v1/messages")
-    describe = anthropic_errors.describe_error if is_anthropic else responses.describe_error
+    describe = anthropic_errors.describe_error if is_anthropic else errors.describe_error
     return describe(error)

@@ -8,12 +8,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from hotshoe.errors import EngineError
+from hotshoe.server.body import json_response
 from hotshoe.server.engines import total_stats
+from hotshoe.server.fields import served_name
 from hotshoe.server.generate import Service
 from hotshoe.server.guard import Keys
-from hotshoe.server.openai.fields import served_name
 from hotshoe.server.page import page_response
-from hotshoe.server.responses import json_response
 
 
 def status_routes(service: Service, keys: Keys) -> list[Route]:

@@ -8,9 +8,9 @@ import msgspec
 from hotshoe.errors import RequestError
 from hotshoe.frontend import Frontend
 from hotshoe.server.body import Body, typed
+from hotshoe.server.fields import refuse_unimplemented, served_name
+from hotshoe.server.limits import MAX_TOKENIZED_BYTES, check_tokenizable
 from hotshoe.server.openai.chat import chat_options
-from hotshoe.server.openai.fields import refuse_unimplemented, served_name
-from hotshoe.server.openai.limits import MAX_TOKENIZED_BYTES, check_tokenizable
 from hotshoe.text.detokenizer import decode_with_offsets
 from hotshoe.text.tokenizer import Tokenizer
 from hotshoe.validation import checked_token_ids

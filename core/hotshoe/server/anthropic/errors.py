@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hotshoe.server import responses
+from hotshoe.server import errors
 
 _TYPES = {
     401: "authentication_error",
@@ -16,7 +16,7 @@ _TYPES = {
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
     """The status and body for `error`."""
-    status, body = responses.describe_error(error)
+    status, body = errors.describe_error(error)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     cause = {"type": kind, "message": body["error"]["message"]}
     if body["error"]["param"] == "thread":

@@ -9,9 +9,10 @@ from hotshoe.generation import Generation
 from hotshoe.server.anthropic.conversation import signature
 from hotshoe.server.anthropic.errors import describe_error
 from hotshoe.server.anthropic.request import read_request
-from hotshoe.server.blocks import Block, BlockExchange, Events, Json, parsed_arguments
+from hotshoe.server.blocks import Block, BlockExchange, Events, parsed_arguments
 from hotshoe.server.body import Body
-from hotshoe.server.openai.fields import sampling_fields, served_name
+from hotshoe.server.exchange import Json
+from hotshoe.server.fields import sampling_fields, served_name
 
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),

@@ -11,13 +11,13 @@ from hotshoe.frontend import Frontend
 from hotshoe.params import StructuredOutputs
 from hotshoe.server.anthropic.conversation import Content, Message, chat_messages
 from hotshoe.server.body import Body, typed
-from hotshoe.server.openai.fields import (
+from hotshoe.server.fields import (
     CHAT_FIELDS,
     CommonFields,
     refuse_unimplemented,
     served_name,
 )
-from hotshoe.server.openai.limits import check_tokenizable
+from hotshoe.server.limits import check_tokenizable
 from hotshoe.server.transcript import function_tool
 from hotshoe.text.options import ChatOptions, NamedTool, ToolChoice
 

@@ -10,16 +10,17 @@ from hotshoe.frontend import Frontend
 from hotshoe.outputs import prompt_logprobs
 from hotshoe.params import MAX_LOGPROBS
 from hotshoe.server.body import Body, typed
-from hotshoe.server.openai.exchange import Json, OpenAIExchange
-from hotshoe.server.openai.fields import (
+from hotshoe.server.exchange import Json
+from hotshoe.server.fields import (
     CommonFields,
     refuse_unimplemented,
     sampling_fields,
     served_name,
 )
-from hotshoe.server.openai.limits import check_fan_out, check_size
+from hotshoe.server.limits import check_fan_out, check_size
+from hotshoe.server.openai.exchange import OpenAIExchange
 from hotshoe.server.openai.logprobs import position
-from hotshoe.server.openai.structured import structured_outputs
+from hotshoe.server.structured import structured_outputs
 from hotshoe.text.conversation import normalize
 from hotshoe.text.keywords import ChatKeywords
 from hotshoe.text.options import ChatOptions

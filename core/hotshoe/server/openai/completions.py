@@ -9,16 +9,17 @@ from hotshoe.messages import TokenLogprobs
 from hotshoe.outputs import prompt_logprobs
 from hotshoe.params import SamplingParams
 from hotshoe.server.body import Body, typed
-from hotshoe.server.openai.exchange import Json, OpenAIExchange, finite
-from hotshoe.server.openai.fields import (
+from hotshoe.server.exchange import Json
+from hotshoe.server.fields import (
     CommonFields,
     refuse_unimplemented,
     sampling_fields,
     served_name,
 )
-from hotshoe.server.openai.limits import check_fan_out, check_size
+from hotshoe.server.limits import check_fan_out, check_size
+from hotshoe.server.openai.exchange import OpenAIExchange, finite
 from hotshoe.server.openai.logprobs import labeller
-from hotshoe.server.openai.structured import structured_outputs
+from hotshoe.server.structured import structured_outputs
 from hotshoe.text.detokenizer import decode_with_offsets
 from hotshoe.text.stream import Delta
 

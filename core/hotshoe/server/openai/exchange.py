@@ -4,19 +4,17 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
 from hotshoe.errors import EngineError
 from hotshoe.frontend import Job
 from hotshoe.generation import Generation
-from hotshoe.server.generate import Exchange
-from hotshoe.server.openai.fields import CommonFields
-from hotshoe.server.responses import describe_error
+from hotshoe.server.errors import describe_error
+from hotshoe.server.exchange import Exchange, Json
+from hotshoe.server.fields import CommonFields
 from hotshoe.text.stream import Delta
-
-Json = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
 

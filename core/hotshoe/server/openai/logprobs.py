@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from hotshoe.server.openai.exchange import Json, finite
+from hotshoe.server.exchange import Json
+from hotshoe.server.openai.exchange import finite
 from hotshoe.text.stream import ScoredToken
 from hotshoe.text.tokenizer import Tokenizer
 

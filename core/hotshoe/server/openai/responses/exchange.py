@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from hotshoe.errors import EngineError
 from hotshoe.frontend import Frontend
 from hotshoe.generation import Generation
-from hotshoe.server.blocks import Block, BlockExchange, Events, Json, parsed_arguments
+from hotshoe.server.blocks import Block, BlockExchange, Events, parsed_arguments
 from hotshoe.server.body import Body
-from hotshoe.server.openai.fields import sampling_fields, served_name
+from hotshoe.server.errors import describe_error
+from hotshoe.server.exchange import Json
+from hotshoe.server.fields import sampling_fields, served_name
 from hotshoe.server.openai.responses.request import read_request
 from hotshoe.server.openai.responses.scores import TextScores
 from hotshoe.server.openai.responses.tools import Reference, Toolbox
-from hotshoe.server.responses import describe_error
 from hotshoe.text.stream import Delta
 
 # By an item's type: the prefix of its id, the name of its events, and the field that they fill.

@@ -9,13 +9,13 @@ from hotshoe.errors import RequestError
 from hotshoe.frontend import Frontend
 from hotshoe.params import MAX_LOGPROBS, StructuredOutputs
 from hotshoe.server.body import Body, typed
-from hotshoe.server.openai.fields import (
+from hotshoe.server.fields import (
     CHAT_FIELDS,
     CommonFields,
     refuse_unimplemented,
     served_name,
 )
-from hotshoe.server.openai.limits import check_tokenizable
+from hotshoe.server.limits import check_tokenizable
 from hotshoe.server.openai.responses.items import chat_messages
 from hotshoe.server.openai.responses.tools import Choice, Tool, Toolbox
 from hotshoe.text.options import ChatOptions

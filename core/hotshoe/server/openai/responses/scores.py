@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from hotshoe.server.openai.exchange import Json
+from hotshoe.server.exchange import Json
 from hotshoe.server.openai.logprobs import position
 from hotshoe.text.stream import Delta, ScoredToken
 from hotshoe.text.tokenizer import Tokenizer

@@ -13,9 +13,9 @@ from hotshoe.frontend import Frontend, Job
 from hotshoe.generation import Generation
 from hotshoe.params import PoolingParams
 from hotshoe.server.body import Body, typed
-from hotshoe.server.generate import Exchange
-from hotshoe.server.openai.fields import refuse_fields, served_name
-from hotshoe.server.openai.limits import MAX_SEQUENCES, check_size
+from hotshoe.server.exchange import Exchange
+from hotshoe.server.fields import refuse_fields, served_name
+from hotshoe.server.limits import MAX_SEQUENCES, check_size
 from hotshoe.text.stream import Delta
 from hotshoe.vectors import floats_of
 

@@ -1,10 +1,8 @@
-"""JSON replies, and errors in OpenAI's shape."""
+"""Each error's status, and its body in OpenAI's shape."""
 
 from typing import Any
 
-import msgspec
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
 
 from hotshoe.errors import DeadEndError, EngineError, RequestError
 
@@ -15,10 +13,6 @@ _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 class UnknownModelError(RequestError):
     """A request for a model that this server does not serve."""
-
-
-def json_response(body: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:

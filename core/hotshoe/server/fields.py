@@ -10,8 +10,8 @@ import msgspec
 from hotshoe.errors import RequestError
 from hotshoe.params import SamplingParams
 from hotshoe.server.body import Body
-from hotshoe.server.openai.structured import CONSTRAINT_FIELDS
-from hotshoe.server.responses import UnknownModelError
+from hotshoe.server.errors import UnknownModelError
+from hotshoe.server.structured import CONSTRAINT_FIELDS
 
 _LLAMA_CPP_NAMES = {"n_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
 
