@@ -10,7 +10,12 @@ from transformers import AutoModelForSequenceClassification
 from hotshoe.testing import tiny_llama
 from hotshoe.testing.random_adapter import random_adapter
 from hotshoe.testing.tiny_tokenizer import END_OF_TURN_ID
+from tests.gguf.writing import converted, write
 from tests.pooling.tiny import encoder, with_modules
+from tests.quant.checkpoints import write_quantized
+from tests.quant.makers import MAKERS
+from tests.server.harness import write_certificate
+from tests.transformers_plugin.tiny import tiny_config, write_tiny
 from tests.vision.models import noise, write_model
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,8 +23,13 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 def write_stand_ins(folder: Path):
     chat = _terse_llama(folder / CHAT_MODEL)
-    for name in "HuggingFaceTB/SmolLM2-135M-Instruct", "MODEL":
+    for name in "MODEL", *(CHAT_MODEL.replace("360M", size) for size in ("135M", "1.7B")):
         (folder / name).symlink_to(chat)
+    for name in "SmolLM2-360M-Instruct-Q8_0.gguf", "model-Q4_K_M.gguf":
+        write(folder / name, *converted(chat))
+    write_tiny(folder / "allenai/OLMo-2-0425-1B-Instruct", tiny_config("olmo2"))
+    write_quantized(folder / "my-awq-model", MAKERS["awq"])
+    write_certificate(folder)
     config = json.loads((chat / "config.json").read_text())
     for name in "sql", "owner/poet", "adapters/sql-v2":
         random_adapter(folder / name, config, rank=4, strength=0.01)

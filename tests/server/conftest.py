@@ -1,10 +1,8 @@
-import subprocess
-
 import anthropic
 import pytest
 
 from tests.server.collector import Collector
-from tests.server.harness import Server
+from tests.server.harness import Server, write_certificate
 from tests.server.reciter import reciter_server
 from tests.server.scripted import scripted_server
 
@@ -41,13 +39,7 @@ def _reciter(tmp_path_factory):
 def _deployed(tmp_path_factory):
     """As in production: set up by a file, with keys, TLS, a prefix, a template and traces."""
     folder = tmp_path_factory.mktemp("deployed")
-    certificate, key = folder / "cert.pem", folder / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
-    subprocess.run(
-        [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
+    certificate, key = write_certificate(folder)
     template = "{% for message in messages %}\r\n{{ message.content }}{% endfor %}\r\n"
     (folder / "template").write_bytes(template.encode("utf-8-sig"))
     with Collector() as collector:

@@ -45,6 +45,18 @@ def has_ended(process: psutil.Process) -> bool:
         return True
 
 
+def write_certificate(folder: Path) -> tuple[Path, Path]:
+    """A self-signed one for 127.0.0.1, and its key."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    subprocess.run(
+        [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    return certificate, key
+
+
 class Server:
     def __init__(self, model: Path, log: Path, *flags: str, env=None):
         self.model, self._log = model, log
