@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from reprlib import repr as brief
 
 from hotshoe.adapters.files import find_adapter
+from hotshoe.checkpoint.sources import is_hub_name
 from hotshoe.errors import RequestError
 from hotshoe.messages import Adapter
 
@@ -48,6 +48,6 @@ class AdapterFinder:
             return self._downloaded[request]
         path = os.fspath(request.lora_path)
         adapter = find_adapter(request.lora_name, path, self._download_dir)
-        if not Path(path).expanduser().exists():
+        if is_hub_name(path):
             self._downloaded[request] = adapter
         return adapter

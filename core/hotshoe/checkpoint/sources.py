@@ -1,11 +1,14 @@
 """Where a model's files are: a folder, one file, or the Hugging Face hub."""
 
+# Unlike os.path, pathlib raises for an unknown ~user and for a place that may not be read.
+# ruff: noqa: PTH110, PTH111, PTH112
+
 import errno
 import logging
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os.path import exists, expanduser, isdir, isfile
 from pathlib import Path
 
 from hotshoe.errors import CheckpointError
@@ -14,32 +17,29 @@ from hotshoe.spec import Source
 logger = logging.getLogger("hotshoe")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_HUB_TAG = re.compile(r"\w[\w.-]*/\w[\w.-]*:")
 _UNUSABLE_FOLDER = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENOSPC)
 
 
 def open_source(model: str, revision: str | None, download_dir: str | None) -> Source:
     name, tag = _split_tag(model)
-    path = Path(name).expanduser()
-    if name and path.exists():
-        if revision:
-            raise CheckpointError(f"{model} is a local path, which has no revisions: drop that")
-        return _open_local(name, tag, path)
-    if not _HUB_NAME.fullmatch(name):
-        raise CheckpointError(
-            f"{model!r} does not exist: give a folder, a file, or a hub name (owner/name)"
-        )
-    return _open_hub(name, tag, revision, download_dir)
+    if is_hub_name(name):
+        return _open_hub(name, tag, revision, download_dir)
+    source = _open_local(name, tag)
+    if revision:
+        raise CheckpointError(f"{model} is a local path, which has no revisions: drop that")
+    return source
+
+
+def is_hub_name(name: str) -> bool:
+    """A path that exists comes first."""
+    return bool(_HUB_NAME.fullmatch(name)) and not exists(name)
 
 
 def _split_tag(model: str) -> tuple[str, str | None]:
     """Only a folder or an owner/name takes a tag. Any other colon is part of a path."""
     name, _, tag = model.rpartition(":")
-    if name and tag and not Path(model).expanduser().exists():
-        path = Path(name).expanduser()
-        if path.is_dir() or (_HUB_TAG.match(model) and not path.exists()):
-            return name, tag
-    return model, None
+    takes_tag = isdir(expanduser(name)) or ("/" in name and is_hub_name(name))
+    return (name, tag) if tag and takes_tag and not exists(expanduser(model)) else (model, None)
 
 
 @dataclass
@@ -68,8 +68,13 @@ class LocalSource:
             return False
 
 
-def _open_local(name: str, tag: str | None, path: Path) -> Source:
+def _open_local(name: str, tag: str | None) -> Source:
+    path = Path(expanduser(name))
     try:
+        if not (name and path.exists()):
+            raise CheckpointError(
+                f"{name!r} does not exist: give a folder, a file, or a hub name (owner/name)"
+            )
         if path.is_dir():
             modules = path.glob("[0-9]*_[A-Z]*/*")  # As in sentence-transformers' 1_Pooling.
             return LocalSource(name, tag, path, _names(path, [*path.iterdir(), *modules]))
@@ -84,8 +89,7 @@ def _open_local(name: str, tag: str | None, path: Path) -> Source:
 
 
 def _names(folder: Path, paths: Iterable[Path]) -> list[str]:
-    # Unlike `Path.is_file`, this passes over a link to somewhere that may not be read.
-    return sorted(path.relative_to(folder).as_posix() for path in filter(os.path.isfile, paths))
+    return sorted(path.relative_to(folder).as_posix() for path in filter(isfile, paths))
 
 
 @dataclass
