@@ -63,6 +63,7 @@ VARIANTS = {
         "rope_parameters": LINEAR | {"rope_theta": 70.0, "partial_rotary_factor": 0.5},
     },
     "granite, biases": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True},
+    "mistral, longrope": LONGROPE,
     "mistral, ministral": {
         "model_type": "ministral",
         "architectures": ["MinistralForCausalLM"],

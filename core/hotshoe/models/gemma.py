@@ -19,7 +19,7 @@ from hotshoe.layers import (
     StoredNorm,
     read_config,
 )
-from hotshoe.models.mistral import WindowedLlama
+from hotshoe.models.llama import WindowedLlama
 
 
 class Gemma2(WindowedLlama, kw_only=True):
@@ -80,8 +80,8 @@ class Gemma3(Gemma2, kw_only=True):
         return (index + 1) % self.sliding_window_pattern != 0
 
     def attention(self, name: str, index: int) -> SelfAttention:
-        query, key = (self.norm(f"{name}.{x}_norm", self.head_size) for x in "qk")
-        return replace(super().attention(name, index), head_norms=(query, key), soft_cap=None)
+        attention = super().attention(name, index)
+        return replace(attention, head_norms=self.head_norms(name), soft_cap=None)
 
     def rope(self, index: int) -> Rope:
         if self.slides(index):

@@ -3,7 +3,8 @@
 Families that resemble it are subclasses, which replace the parts that differ.
 """
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import msgspec
 
@@ -44,6 +45,8 @@ class Llama(Family, kw_only=True):
     mlp_bias: bool | None = None
     tie_word_embeddings: bool = False
     max_position_embeddings: Positive = 2048
+    original_max_position_embeddings: Positive | None = None
+    """Phi-3 and models made from it keep it here, and not with the rope scaling."""
     rope_theta: float = 10000.0
     rope_scaling: dict[str, Any] = msgspec.field(default_factory=dict)
     rope_parameters: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -79,6 +82,10 @@ class Llama(Family, kw_only=True):
     def norm(self, name: str, size: int) -> StoredNorm:
         return StoredNorm(name, size, self.rms_norm_eps)
 
+    def head_norms(self, name: str) -> tuple[StoredNorm, StoredNorm]:
+        query, key = (self.norm(f"{name}.{x}_norm", self.head_size) for x in "qk")
+        return query, key
+
     def layer(self, name: str, index: int) -> Layer:
         attention_residual, mlp_residual = self.residuals(name)
         attention = self.attention(f"{name}.self_attn", index)
@@ -105,7 +112,13 @@ class Llama(Family, kw_only=True):
         return StoredLinear(outputs, self.hidden_size, self.attention_bias)
 
     def rope(self, index: int) -> Rope | None:
-        return self.rope_from(self.rope_scaling or self.rope_parameters)
+        return self.rope_from(self.rope_settings())
+
+    def rope_settings(self) -> dict[str, Any]:
+        settings = dict(self.rope_scaling or self.rope_parameters)
+        if self.original_max_position_embeddings:
+            settings["original_max_position_embeddings"] = self.original_max_position_embeddings
+        return settings
 
     def rope_from(self, scaling: dict[str, Any], **defaults: object) -> Rope:
         own = {"rope_theta": self.rope_theta, "head_size": self.head_size} | defaults
@@ -122,3 +135,26 @@ class Llama(Family, kw_only=True):
     def gate_up(self, name: str) -> StoredLinear:
         outputs = dict.fromkeys((f"{name}.gate_proj", f"{name}.up_proj"), self.intermediate_size)
         return StoredLinear(outputs, self.hidden_size, self.mlp_bias)
+
+
+class WindowedLlama(Llama, kw_only=True):
+    """The base of the families whose layers may have a sliding window."""
+
+    sliding_window: Positive | None = None
+    layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.layer_types is not None and len(self.layer_types) != self.num_hidden_layers:
+            raise ValueError("layer_types must have num_hidden_layers items")
+
+    def slides_by_default(self, index: int) -> bool:
+        return True
+
+    def slides(self, index: int) -> bool:
+        if self.layer_types:
+            return self.layer_types[index] == "sliding_attention"
+        return self.slides_by_default(index)
+
+    def attention(self, name: str, index: int) -> SelfAttention:
+        window = self.sliding_window if self.slides(index) else None
+        return replace(super().attention(name, index), window=window)

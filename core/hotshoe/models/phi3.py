@@ -1,7 +1,7 @@
 """Phi-3, Phi-3.5 and Phi-4: Llama with its matrices stored fused."""
 
 from hotshoe.layers import Positive, Rope, StoredLinear
-from hotshoe.models.mistral import WindowedLlama
+from hotshoe.models.llama import WindowedLlama
 
 
 class Phi3(WindowedLlama, kw_only=True):
@@ -19,8 +19,7 @@ class Phi3(WindowedLlama, kw_only=True):
         return StoredLinear({f"{name}.gate_up_proj": sum(parts)}, self.hidden_size, parts=parts)
 
     def rope(self, index: int) -> Rope:
-        scaling = dict(self.rope_scaling or self.rope_parameters)
-        scaling["original_max_position_embeddings"] = self.original_max_position_embeddings
+        scaling = self.rope_settings()
         # Early releases had these names for LongRoPE.
         if scaling.get("rope_type", scaling.get("type")) in ("su", "yarn"):
             scaling["rope_type"] = "longrope"

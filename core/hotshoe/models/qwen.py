@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hotshoe.layers import Positive, SelfAttention, StoredLinear
-from hotshoe.models.mistral import WindowedLlama
+from hotshoe.models.llama import WindowedLlama
 
 
 class _Qwen(WindowedLlama, kw_only=True):
@@ -34,5 +34,4 @@ class Qwen3(_Qwen, kw_only=True):
     head_dim: Positive | None = 128
 
     def attention(self, name: str, index: int) -> SelfAttention:
-        query, key = (self.norm(f"{name}.{x}_norm", self.head_size) for x in "qk")
-        return replace(super().attention(name, index), head_norms=(query, key))
+        return replace(super().attention(name, index), head_norms=self.head_norms(name))

@@ -38,7 +38,7 @@ class _Text(Qwen2, kw_only=True):
     max_window_layers: int = 80
 
     def rope(self, index: int) -> Rope:
-        given = (self.rope_scaling or self.rope_parameters).items()
+        given = self.rope_settings().items()
         scaling = {key: "default" if value == "mrope" else value for key, value in given}
         return self.rope_from(scaling, mrope_section=(16, 24, 24))
 

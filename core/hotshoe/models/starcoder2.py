@@ -3,7 +3,7 @@
 import msgspec
 
 from hotshoe.layers import DenseMlp, Mlp, Positive, StoredLinear, StoredNorm, activation_named
-from hotshoe.models.mistral import WindowedLlama
+from hotshoe.models.llama import WindowedLlama
 from hotshoe.spec import Activate
 
 
