@@ -9,7 +9,17 @@ from hotshoe.layers.config import unusable
 from hotshoe.layers.linear import StoredLinear
 from hotshoe.layers.norms import StoredNorm
 from hotshoe.layers.sharing import summed
-from hotshoe.spec import Activation, Expert, Experts, ModelContext, RowKernel, Rows, Weight, Weights
+from hotshoe.spec import (
+    Activation,
+    Expert,
+    Experts,
+    ModelContext,
+    RowKernel,
+    Rows,
+    Scale,
+    Weight,
+    Weights,
+)
 
 _Named = tuple[str, Weight]
 
@@ -34,8 +44,8 @@ class SparseMlp:
     def bind(
         self, context: ModelContext, *, norm: StoredNorm | None, accumulate: bool
     ) -> RowKernel:
-        assert norm, "its result is the copy of `x` that lets `out` be `x`"
-        normalize = context.bind(norm.load(context.weights))
+        # The experts read a copy of `x` even without a norm, which lets `out` be `x`.
+        normalize = context.bind(norm.load(context.weights) if norm else Scale(1))
         route = StoredLinear({f"{self.name}.gate": self.num_experts}, self.width).bind(context)
         experts = tuple(_share(each, context) for each in self._stored(context.weights))
         buffers = context.buffer("routed", self.width), context.buffer("scores", self.num_experts)

@@ -11,26 +11,21 @@ from torch import Tensor
 
 from hotshoe.layers.norms import StoredNorm
 from hotshoe.layers.sharing import summed
+from hotshoe.layers.unit_rows import with_unit_rows
 from hotshoe.spec import (
     Activate,
-    DenseWeight,
     Gate,
-    IntegerWeight,
     Linear,
     LoraTarget,
     ModelContext,
     Projection,
-    QuantizedWeight,
     RowKernel,
     Rows,
-    Scales,
     Weight,
     Weights,
 )
 
 Indexes = slice | Tensor
-
-_PIECE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -94,7 +89,7 @@ class StoredLinear:
             for (name, matrix), own in zip(stored, rows, strict=True)
         ]
         bias = torch.cat([b[own] for b, own in zip(biases, rows, strict=True)]) if biases else None
-        return Linear(tuple(map(_with_unit_rows, matrices) if self.unit_rows else matrices), bias)
+        return Linear(tuple(map(with_unit_rows, matrices) if self.unit_rows else matrices), bias)
 
     def load_share(self, context: ModelContext, inputs: slice | None = None) -> "InputShare":
         """A tensor rank's part of one plain layer: for those inputs, or for any that cut well."""
@@ -207,24 +202,3 @@ def _adapted(whole: Projection, adapt: RowKernel, context: ModelContext) -> RowK
             activate(out, result, rows)
 
     return run
-
-
-def _with_unit_rows(weight: Weight) -> Weight:
-    # A piece at a time, since an output head is gigabytes in float32.
-    pieces = [slice(start, start + _PIECE_ROWS) for start in range(0, weight.shape[0], _PIECE_ROWS)]
-    lengths = [weight.select_rows(rows).dequantize(torch.float32).norm(dim=1) for rows in pieces]
-    divisors = torch.cat(lengths).clamp(min=1e-12)[:, None]
-    if isinstance(weight, DenseWeight):
-        scaled = torch.empty_like(weight.tensor)
-        for rows in pieces:
-            scaled[rows] = weight.tensor[rows] / divisors[rows]
-        return DenseWeight(scaled)
-
-    def divided(scales: Scales) -> Scales:
-        return replace(scales, values=scales.values / divisors)
-
-    if isinstance(weight, IntegerWeight) and weight.offsets:
-        weight = replace(weight, offsets=divided(weight.offsets))
-    if isinstance(weight, QuantizedWeight):
-        return replace(weight, scales=divided(weight.scales))
-    return _with_unit_rows(DenseWeight(weight.dequantize(torch.float32)))

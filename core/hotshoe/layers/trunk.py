@@ -11,7 +11,6 @@ from hotshoe.layers.linear import StoredLinear
 from hotshoe.layers.mlp import Mlp
 from hotshoe.layers.norms import StoredNorm
 from hotshoe.layers.residual import Residual
-from hotshoe.layers.rotary import Rope
 from hotshoe.layers.sharing import leave
 from hotshoe.spec import Gather, ModelContext, RowKernel, Rows, Step
 
@@ -103,7 +102,7 @@ class Trunk:
         self, context: ModelContext, num_positions: int
     ) -> list[tuple[Callable[[Tensor, Step], Tensor], RowKernel]]:
         """For each of this stage's: attention, and all that follows it."""
-        rotary = cache(partial(Rope.bind, context=context, num_positions=num_positions))
+        rotary = cache(lambda rope: rope.bind(context, num_positions))
         own, layers = context.shard.layers(len(self.layers)), []
         leave([self.layers[: own.start], self.layers[own.stop :]], context.weights)
         for layer in self.layers[own.start : own.stop]:
