@@ -64,6 +64,7 @@ DAMAGE = {
     "use_new_variant": settings(use_new_variant=True),
     r"invalid \(Expected `int` >= 1": settings(r=0),
     r"invalid \(missing \)": settings(alpha_pattern={"(": 1}),
+    "repetition number is too large": settings(target_modules="a{99999999999999999999}"),
     f"{CONFIG} is invalid": written(CONFIG, "{"),
     f"': {WEIGHTS} is a Git LFS pointer": written(WEIGHTS, "version https://git-lfs.github.com"),
     f"': {WEIGHTS} is": written(WEIGHTS, ""),

@@ -96,7 +96,7 @@ def read_settings(path: Path) -> Settings:
         targets = [settings.target_modules] if isinstance(settings.target_modules, str) else []
         for pattern in (*settings.rank_pattern, *settings.alpha_pattern, *targets):
             re.compile(pattern)
-    except (ValueError, RecursionError, msgspec.DecodeError, re.error) as error:
+    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError, re.error) as error:
         raise CheckpointError(f"{CONFIG_FILE} is invalid ({error}): save it again") from None
     return settings
 
