@@ -202,10 +202,7 @@ class Loader:
         sizes = {name: shape.numel() for name, shape in self._plan.names.shapes.items()}
         unquantized = self._stored.unquantizable if self._is_quantized else []
         for names, fate in (
-            (
-                list(self._uploaded),
-                "run in plain PyTorch, unquantized: no kernel can hold them",
-            ),
+            (self._uploaded, "run in plain PyTorch, unquantized: no kernel can hold them"),
             (unquantized, "stay unquantized, as they are stored stacked or need rearranging"),
         ):
             share = sum(sizes[name] for name in names) / sum(sizes.values())

@@ -27,7 +27,7 @@ from hotshoe_transformers.rehearsal import Rehearsal
 from hotshoe_transformers.skeleton import Skeleton
 from hotshoe_transformers.split import Split, Splitter
 from hotshoe_transformers.stages import Stage, check_stages, planned_layers
-from hotshoe_transformers.stand_ins import StandIns
+from hotshoe_transformers.stand_ins import put_stand_ins
 from hotshoe_transformers.stored import Names, Stored
 
 
@@ -42,7 +42,7 @@ def prepare(need: ModelNeed) -> ModelFactory:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise WithdrawnError(f"transformers cannot build it from its config ({reason})") from error
     names = Names(skeleton.model)
-    StandIns(skeleton.model)
+    put_stand_ins(skeleton.model)
     trained = skeleton.trained_length
     rehearsal = Rehearsal(skeleton, min(need.max_model_len or trained, trained))
     rehearsal.run()

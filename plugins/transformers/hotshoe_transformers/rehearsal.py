@@ -20,9 +20,11 @@ from hotshoe_transformers.watch import Place, Review, Watch
 
 # Two sequences, and a lone token at the end of the context.
 _LENGTHS = (9, 5)
-_SEQUENCES = torch.tensor([0] * 9 + [1] * 5 + [2])
-_LONE = 14
+_LONE = sum(_LENGTHS)
+_SEQUENCES = torch.repeat_interleave(torch.tensor([*_LENGTHS, 1]))
+"""Which one each token belongs to."""
 _STEPS = ([9, 10, 11, 0, 1, 2, 3], [4, 5, 6, 7, 8, 12], [13])
+"""The tokens of each."""
 _TOLERANCE = 1e-4
 _LOGITS = ("head", 0)
 
@@ -49,7 +51,9 @@ class Rehearsal:
         self.vocab_size = 0
         self._skeleton = skeleton
         self._num_positions = num_positions = max(num_positions, max(_LENGTHS))
-        self._positions = torch.tensor([*range(9), *range(5), num_positions - 1])
+        self._positions = torch.cat(
+            [*map(torch.arange, _LENGTHS), torch.tensor([num_positions - 1])]
+        )
         self._token_ids = 11 + 3 * torch.arange(len(_SEQUENCES))
         self._alone: dict[Place, Tensor] = {}
         self._past: dict[int, Tensor] = {}

@@ -78,30 +78,35 @@ def _only_multiplies(module: nn.Linear) -> bool:
     return isinstance(result, Tensor) and result.allclose(functional.linear(x, weight, bias), 1e-3)
 
 
-class StandIns:
-    def __init__(self, model: nn.Module) -> None:
+def put_stand_ins(model: nn.Module) -> None:
+    """In place of every parameter, and of the work of each module that a kernel may run."""
+    arbitrary = _Arbitrary()
+    for prefix, module in model.named_modules():
+        held: tuple[str, ...] = ()
+        if sizes := linear_sizes(module):
+            module.forward, held = arbitrary.linear(*sizes), ("weight",)
+        elif isinstance(module, nn.Embedding):
+            held = ("weight",)
+        elif experts.are_stacked(module):
+            module.forward, held = _mix, experts.matrix_names(module)
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            values = partial(arbitrary.values, f"{prefix}.{name}", parameter.shape, parameter.dtype)
+            if name in held:
+                hollow = Hollow.of(torch.zeros(()), parameter.shape)
+                hollow.values = values
+                if isinstance(module, nn.Embedding):
+                    hollow.lookup = partial(_embed, *parameter.shape)
+                put(module, name, hollow)
+            else:
+                put(module, name, values())
+
+
+class _Arbitrary:
+    def __init__(self) -> None:
         self._generator = torch.Generator().manual_seed(0)
         self._noise = torch.empty(0)
-        for prefix, module in model.named_modules():
-            held: tuple[str, ...] = ()
-            if sizes := linear_sizes(module):
-                module.forward, held = self._linear(*sizes), ("weight",)
-            elif isinstance(module, nn.Embedding):
-                held = ("weight",)
-            elif experts.are_stacked(module):
-                module.forward, held = _mix, experts.matrix_names(module)
-            for name, parameter in list(module.named_parameters(recurse=False)):
-                values = partial(self._values, f"{prefix}.{name}", parameter.shape, parameter.dtype)
-                if name in held:
-                    hollow = Hollow.of(torch.zeros(()), parameter.shape)
-                    hollow.values = values
-                    if isinstance(module, nn.Embedding):
-                        hollow.lookup = partial(_embed, *parameter.shape)
-                    put(module, name, hollow)
-                else:
-                    put(module, name, values())
 
-    def _values(self, name: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    def values(self, name: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         if shape.numel() > _LARGEST_IN_PYTORCH:
             raise WithdrawnError(f"it multiplies by {name} itself, so no kernel can hold that")
         if len(shape) < 2:
@@ -110,7 +115,7 @@ class StandIns:
             self._noise = 0.05 * torch.randn(shape.numel(), generator=self._generator)
         return self._noise[: shape.numel()].view(shape).to(dtype)
 
-    def _linear(self, num_outputs: int, num_inputs: int) -> Callable[[Tensor], Tensor]:
+    def linear(self, num_outputs: int, num_inputs: int) -> Callable[[Tensor], Tensor]:
         """Each output is a multiple of one input, plus a constant."""
         order = torch.randperm(num_inputs, generator=self._generator)
         sources = order.repeat(math.ceil(num_outputs / num_inputs))[:num_outputs]

@@ -105,12 +105,10 @@ class Stored:
         if name in self._conversions:
             self.unquantizable.append(name)
             return self._dense(self.tensor(name), transposed), lambda part: part
-        shape, name = (
-            self._names.shapes[name][:: -1 if transposed else 1],
-            self._renamed.get(name, name),
-        )
-        whole = self._weights.stored_matrix(name, *shape, transposed=transposed)
-        return whole, partial(self._weights.prepare, name)
+        shape = self._names.shapes[name][:: -1 if transposed else 1]
+        stored = self._renamed.get(name, name)
+        whole = self._weights.stored_matrix(stored, *shape, transposed=transposed)
+        return whole, partial(self._weights.prepare, stored)
 
     def experts(
         self, name: str, wanted: Sequence[int], *, transposed: bool
