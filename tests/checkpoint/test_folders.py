@@ -9,7 +9,7 @@ from hotshoe.config import EngineConfig
 from hotshoe.errors import CheckpointError, HotshoeError
 from hotshoe.host import Host
 from hotshoe.testing import tiny_llama
-from tests.checkpoint.editing import edit_json, edit_tensors, shard
+from tests.checkpoint.editing import edit_json, edit_tensors, read_tensors, shard
 from tests.host.fakes import host_of
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 123456\n"
@@ -123,6 +123,9 @@ def test_truncated_weights_are_named(folder, length):
         ("config.json", "{}".encode("utf-16"), r"config\.json as UTF-8"),
         ("config.json", None, r"no config\.json"),
         ("tokenizer.json", b'{"model": {', "tokenizer is damaged"),
+        ("tokenizer_config.json", b'{"chat_template": 5}', r"not valid .*\$\.chat_template"),
+        ("tokenizer_config.json", b'{"chat_template": [{"template": ""}]}', "not valid .*`name`"),
+        ("tokenizer_config.json", b'{"eos_token": {"id": 1}}', "not valid .*`content`"),
         ("tokenizer.json", None, r"no tokenizer\.json"),
         ("model.safetensors", None, r"no \.safetensors file"),
     ],
@@ -198,6 +201,35 @@ def test_quantization_names_its_plugin_when_that_is_absent(folder, stored, flag)
 def test_a_path_that_does_not_exist_is_named(tmp_path):
     with pytest.raises(CheckpointError, match="absent' does not exist"):
         generate(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("~no-such-user/model", "does not exist"), (f"/{'a' * 300}", "cannot read .*too long")],
+    ids=["user", "length"],
+)
+@pytest.mark.parametrize("tag", ["", ":Q4_0"])
+def test_a_path_that_cannot_be_looked_up_is_named(path, tag, message):
+    with pytest.raises(CheckpointError, match=message):
+        checkpoint_of(path + tag)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_read"),
+    [
+        ({"tie_word_embeddings": True}, False),
+        ({"tie_word_embeddings": False}, True),
+        ({"omit": ["tie_word_embeddings"]}, True),
+    ],
+)
+def test_a_stored_copy_of_a_tied_table_is_not_loaded(tmp_path, config, is_read):
+    tensors = read_tensors(tiny_llama(tmp_path, tie_word_embeddings=True))
+    expected = generate(tmp_path, logprobs=0)
+    head = {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}
+    edit_tensors(tiny_llama(tmp_path, **config), tensors | head)
+    shard(tmp_path)
+    assert ("lm_head.weight" in checkpoint_of(tmp_path).names) == is_read
+    assert generate(tmp_path, logprobs=0) == expected
 
 
 def test_a_folder_has_no_revisions(folder):

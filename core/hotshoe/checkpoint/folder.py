@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+from torch import Tensor
 
-from hotshoe.checkpoint.metadata import LFS_ADVICE, LFS_POINTER, read_json
+from hotshoe.checkpoint.metadata import read_json
 from hotshoe.checkpoint.pooling import read_pooling
 from hotshoe.checkpoint.tokenizer import read_tokenizer
 from hotshoe.spec import Checkpoint, CheckpointError, PoolingSettings, Source
@@ -42,6 +43,12 @@ class FolderCheckpoint(Checkpoint):
     @abstractmethod
     def files_without_an_index(self) -> list[str]: ...
 
+    @abstractmethod
+    def read(self, entry: Entry) -> Tensor: ...
+
+    def tensor(self, name: str) -> Tensor:
+        return self.read(self.entries[name])
+
     @cached_property
     def dtype(self) -> torch.dtype:
         sizes: Counter[torch.dtype] = Counter()
@@ -73,6 +80,8 @@ class FolderCheckpoint(Checkpoint):
                         f"{entry.name} is in both {first.path.name} and {path.name}: remove "
                         "the file that is not part of this model"
                     )
+        if (head := entries.get("lm_head.weight")) and self._is_tied(head, entries.values()):
+            del entries[head.name]
         return entries
 
     def pooling(self) -> PoolingSettings | None:
@@ -83,6 +92,19 @@ class FolderCheckpoint(Checkpoint):
         if isinstance(nested, dict):
             return nested
         return read_json(self.source, "preprocessor_config.json")
+
+    def _is_tied(self, head: Entry, entries: Iterable[Entry]) -> bool:
+        """Many checkpoints store a tied head all the same, and the table would be held twice."""
+        stated = self.config.get("tie_word_embeddings")
+        if stated is False or head.dtype not in _FLOATS:
+            return False
+        # Families differ in their default, but only a tied head is pickled in the table's memory.
+        same = torch.equal if stated else Tensor.is_set_to
+        return any(
+            same(self.read(head), self.read(other))
+            for other in entries
+            if other is not head and (other.dtype, other.size) == (head.dtype, head.size)
+        )
 
     def _weight_files(self) -> list[str]:
         source, index = self.source, f"{self.whole}.index.json"
@@ -99,18 +121,6 @@ class FolderCheckpoint(Checkpoint):
                 f"{source.name} lacks {', '.join(missing)}, which {index} names: download it again"
             )
         return shards
-
-
-def unreadable(path: Path, error: Exception) -> CheckpointError:
-    """Why a file of weights did not open."""
-    try:
-        with path.open("rb") as file:
-            if file.read(len(LFS_POINTER)) == LFS_POINTER.encode():
-                return CheckpointError(f"{path} {LFS_ADVICE}")
-    except OSError as cause:
-        return CheckpointError(f"cannot read {path}: {cause}")
-    cause_text = " ".join(str(error).split())[:200]
-    return CheckpointError(f"{path} is truncated or damaged ({cause_text}): download it again")
 
 
 def _read_config(source: Source) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import torch
-from torch import Tensor
 
 from hotshoe.checkpoint.metadata import read_text
+from hotshoe.checkpoint.tensor_files import load_tensors
 from hotshoe.spec import (
     Activation,
     CheckpointError,
@@ -82,10 +82,7 @@ class _Dense(msgspec.Struct):
 
 
 def read_pooling(source: Source, config: Mapping[str, Any]) -> PoolingSettings | None:
-    classifies = any(
-        str(name).endswith("ForSequenceClassification")
-        for name in config.get("architectures") or ()
-    )
+    classifies = "ForSequenceClassification" in str(config.get("architectures"))
     modules = _read(source, "modules.json", list[_Module], absent="[]")
     if not (modules or classifies):
         return None
@@ -149,17 +146,10 @@ def _activation(source: Source, path: str, known: Mapping[str, T]) -> T:
 
 
 def _read_dense(source: Source, folder: str) -> Dense:
-    # These import the folder's module, which imports this one.
-    from hotshoe.checkpoint.pickled import load_pickle, require_safe_torch
-    from hotshoe.checkpoint.safetensors import load_safetensors
-
     config = _read(source, f"{folder}/config.json", _Dense, None)
-    tensors: Mapping[str, Tensor] = {}
-    if (name := f"{folder}/model.safetensors") in source.files:
-        tensors = load_safetensors(*source.fetch(name))
-    elif (name := f"{folder}/pytorch_model.bin") in source.files:
-        require_safe_torch(f"{folder} of {source.name}")
-        tensors = load_pickle(*source.fetch(name))
+    names = [f"{folder}/{file}" for file in ("model.safetensors", "pytorch_model.bin")]
+    stored = next((name for name in names if name in source.files), None)
+    tensors = load_tensors(*source.fetch(stored)) if stored else {}
     weight, bias = tensors.get("linear.weight", torch.empty(0)), tensors.get("linear.bias")
     if config.use_residual:
         raise _unusable(source, f"{folder} has a residual connection")

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from tokenizers import AddedToken, Tokenizer
 
-from hotshoe.checkpoint.metadata import LFS_ADVICE, LFS_POINTER
+from hotshoe.checkpoint.metadata import check_downloaded
 from hotshoe.spec import CheckpointError, sentencepiece_bpe
 
 # The numbers of sentencepiece_model.proto: fields of each message, then the values of two enums.
@@ -25,10 +25,8 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def read_sentencepiece(path: Path) -> Tokenizer:
-    data = path.read_bytes()
-    if data.startswith(LFS_POINTER.encode()):
-        raise CheckpointError(f"{path} {LFS_ADVICE}")
-    fields = list(_fields(data))
+    check_downloaded(path)
+    fields = list(_fields(path.read_bytes()))
     trainer, normalizer = (dict(_fields(dict(fields).get(n, b""))) for n in (_TRAINER, _NORMALIZER))
     is_plain = normalizer.get(_ESCAPES_SPACES, True) and not trainer.get(_SPACE_AS_SUFFIX)
     if trainer.get(_MODEL_TYPE) != _BPE or not is_plain:

@@ -1,113 +1,66 @@
-"""A folder's tokenizer: tokenizer.json, or else one built from the files that came before it."""
+"""A folder's tokenizer, with its chat template and its special tokens."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
+from hotshoe.checkpoint.legacy_tokenizer import build_tokenizer
 from hotshoe.checkpoint.metadata import read_json, read_text
-from hotshoe.checkpoint.sentencepiece import read_sentencepiece
 from hotshoe.spec import CheckpointError, Source, TokenizerSpec
 
-_ADVICE = "write one with transformers' AutoTokenizer.from_pretrained(...).save_pretrained(folder)"
-_GPT2_STYLE = ("gpt2", "opt", "GPT2Tokenizer", "GPT2TokenizerFast")
-"""Models and tokenizer classes. Others have the same two files, but cut words differently."""
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+class _Token(msgspec.Struct):
+    content: str
+
+
+class _NamedTemplate(msgspec.Struct):
+    name: str
+    template: str
+
+
+class _Chat(msgspec.Struct):
+    chat_template: str | list[_NamedTemplate] | dict[str, str] | None = None
 
 
 def read_tokenizer(source: Source, config: Mapping[str, Any]) -> TokenizerSpec:
     settings = read_json(source, "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:
         settings |= read_json(source, "special_tokens_map.json")
-    template = settings.get("chat_template")
-    if "chat_template.jinja" in source.files:
-        template = read_text(source, "chat_template.jinja")
-    elif isinstance(template, list):
-        template = {named["name"]: named["template"] for named in template}.get("default")
-    elif template is None:
-        # Where the processor of a multimodal model keeps it.
-        template = read_json(source, "chat_template.json").get("chat_template")
-    special_tokens = {
-        name: token["content"] if isinstance(token, dict) else token
-        for name, token in settings.items()
-        if name.endswith("_token") and isinstance(token, str | dict)
-    }
-    if "tokenizer.json" in source.files:
-        return TokenizerSpec(read_text(source, "tokenizer.json"), template, special_tokens)
-
-    kind = settings.get("tokenizer_class") or config.get("model_type")
     try:
-        if "tokenizer.model" in source.files:
-            tokenizer = read_sentencepiece(*source.fetch("tokenizer.model"))
-            defaults = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
-            settings = {"add_bos_token": True} | settings
-        elif {"vocab.json", "merges.txt"} <= set(source.files) and kind in _GPT2_STYLE:
-            tokenizer = _byte_level(source, bool(settings.get("add_prefix_space")))
-            defaults = dict.fromkeys(("unk_token", "bos_token", "eos_token"), "<|endoftext|>")
-        else:
-            raise CheckpointError(f"{source.name} has no tokenizer.json: {_ADVICE}")
-        known = {role: text for role, text in defaults.items() if _has(tokenizer, text)}
-        special_tokens = known | special_tokens
-        _add_tokens(tokenizer, source, settings, special_tokens)
-        _add_markers(tokenizer, settings, special_tokens)
+        template, special = _chat_template(source, settings), _special_tokens(settings)
+    except msgspec.ValidationError as error:
+        raise CheckpointError(
+            f"the tokenizer settings of {source.name} are not valid ({error}): correct them"
+        ) from None
+    if "tokenizer.json" in source.files:
+        return TokenizerSpec(read_text(source, "tokenizer.json"), template, special)
+    try:
+        definition, special = build_tokenizer(source, config.get("model_type"), settings, special)
     except CheckpointError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise CheckpointError(
             f"the tokenizer of {source.name} is damaged ({error}): download it again"
         ) from error
-    return TokenizerSpec(tokenizer.to_str(), template, special_tokens)
+    return TokenizerSpec(definition, template, special)
 
 
-def _has(tokenizer: Tokenizer, token: str) -> bool:
-    return tokenizer.token_to_id(token) is not None
+def _chat_template(source: Source, settings: Mapping[str, Any]) -> str | None:
+    if "chat_template.jinja" in source.files:
+        return read_text(source, "chat_template.jinja")
+    if settings.get("chat_template") is None:
+        # Where the processor of a multimodal model keeps it.
+        settings = read_json(source, "chat_template.json")
+    stored = msgspec.convert(settings, _Chat).chat_template
+    if isinstance(stored, list):
+        stored = {each.name: each.template for each in stored}
+    return stored.get("default") if isinstance(stored, dict) else stored
 
 
-def _byte_level(source: Source, adds_space: bool) -> Tokenizer:
-    lines = read_text(source, "merges.txt").split("\n")
-    pairs = (line.split() for line in lines if line.strip() and not line.startswith("#version"))
-    merges = [(left, right) for left, right in pairs]
-    tokenizer = Tokenizer(models.BPE(read_json(source, "vocab.json"), merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=adds_space)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
-
-
-def _add_tokens(
-    tokenizer: Tokenizer, source: Source, settings: Mapping[str, Any], special: Mapping[str, str]
-) -> None:
-    """The tokens that are matched whole."""
-    added = {i: {"content": text} for text, i in read_json(source, "added_tokens.json").items()}
-    decoder = settings.get("added_tokens_decoder", {})
-    added |= msgspec.convert(decoder, dict[int, dict[str, Any]], str_keys=True)
-    for token_id, token in sorted(added.items()):
-        flags = {flag: token[flag] for flag in _FLAGS if flag in token}
-        tokenizer.add_tokens([AddedToken(token["content"], **flags)])
-        if tokenizer.token_to_id(token["content"]) != token_id:
-            raise CheckpointError(
-                f"{source.name} has no tokenizer.json, and the ids of its added tokens do not "
-                f"follow on from its vocabulary: {_ADVICE}"
-            )
-    done = {t.content for t in tokenizer.get_added_tokens_decoder().values() if t.special}
-    named = [*special.values(), *(settings.get("additional_special_tokens") or ())]
-    texts = [token["content"] if isinstance(token, dict) else token for token in named]
-    tokenizer.add_special_tokens([text for text in texts if text not in done])
-
-
-def _add_markers(
-    tokenizer: Tokenizer, settings: Mapping[str, Any], special: Mapping[str, str]
-) -> None:
-    """BOS before a text and EOS after it, where the settings ask for them."""
-    before, after = (
-        [role] if settings.get(f"add_{role}_token") and f"{role}_token" in special else []
-        for role in ("bos", "eos")
-    )
-    texts = {role: special[f"{role}_token"] for role in before + after}
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single=[*before, "$A", *after],
-        special_tokens=[
-            {"id": role, "ids": [tokenizer.token_to_id(text)], "tokens": [text]}
-            for role, text in texts.items()
-        ],
-    )
+def _special_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        role: token if isinstance(token, str) else msgspec.convert(token, _Token).content
+        for role, token in settings.items()
+        if role.endswith("_token") and isinstance(token, str | dict)
+    }

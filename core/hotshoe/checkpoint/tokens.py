@@ -52,18 +52,18 @@ def read_vocabulary(checkpoint: Checkpoint) -> dict[str, int]:
 def eos_token_ids(checkpoint: Checkpoint, vocabulary: dict[str, int]) -> tuple[int, ...]:
     """Checkpoints name their end-of-turn ids in any of three places, or only use them in chats."""
     template = checkpoint.tokenizer.chat_template or ""
-    found: set[object] = {
+    found: list[object] = [
         vocabulary.get(end)
         for start, end in _TURN_MARKERS.items()
         if start in template and end in template
-    }
+    ]
     for named in (
         checkpoint.generation_config.get("eos_token_id"),
         checkpoint.config.get("eos_token_id"),
         vocabulary.get(checkpoint.tokenizer.special_tokens.get("eos_token", "")),
     ):
-        found.update(named if isinstance(named, list) else [named])
-    return tuple(sorted(each for each in found if isinstance(each, int) and each >= 0))
+        found += named if isinstance(named, list) else [named]
+    return tuple(sorted({each for each in found if isinstance(each, int) and each >= 0}))
 
 
 def sampling_defaults(checkpoint: Checkpoint) -> dict[str, int | float]:

@@ -8,15 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from hotshoe.adapters.files import content_digest
 from hotshoe.adapters.settings import CONFIG_FILE, MERGE_ADVICE, Settings, read_settings
 from hotshoe.checkpoint.accounting import CountedWeights
-from hotshoe.checkpoint.folder import unreadable
-from hotshoe.checkpoint.pickled import load_pickle, require_safe_torch
+from hotshoe.checkpoint.tensor_files import load_tensors
 from hotshoe.errors import CheckpointError
 from hotshoe.messages import Adapter
 
@@ -46,19 +43,9 @@ def read_updates(adapter: Adapter, base: CountedWeights) -> dict[str, Update]:
         if content_digest(copies) != adapter.digest:
             raise CheckpointError("its files have changed since it was loaded: load it again")
         try:
-            return _updates(_read_tensors(copies[1]), read_settings(copies[0]), base)
+            return _updates(load_tensors(copies[1]), read_settings(copies[0]), base)
         except CheckpointError as error:
             raise CheckpointError(str(error).replace(f"{folder}/", "")) from None
-
-
-def _read_tensors(path: Path) -> dict[str, Tensor]:
-    if path.suffix == ".bin":
-        require_safe_torch("it")
-        return load_pickle(path)
-    try:
-        return load_file(path)
-    except SafetensorError as error:
-        raise unreadable(path, error) from None
 
 
 def _updates(
