@@ -9,6 +9,8 @@ import msgspec
 from hotshoe.errors import ConfigError
 
 if TYPE_CHECKING:
+    import torch
+
     from hotshoe.spec import CacheQuantization
 
 DTYPES = {
@@ -36,6 +38,11 @@ _MOST = {
     "max_images_per_request": 1024,
     "max_image_tokens": 1 << 16,
 }
+
+
+def dtype_name(dtype: "torch.dtype") -> str:
+    """As options and configs spell it."""
+    return str(dtype).removeprefix("torch.")
 
 
 class EngineConfig(msgspec.Struct, frozen=True, kw_only=True):

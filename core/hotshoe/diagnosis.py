@@ -10,11 +10,12 @@ from importlib.metadata import version
 
 import msgspec
 import torch
+from humanize import naturalsize
 
-from hotshoe.config import EngineConfig
+from hotshoe.config import EngineConfig, dtype_name
 from hotshoe.engine import Engine
 from hotshoe.errors import HotshoeError
-from hotshoe.host import Choice, Host, PluginStatus, Verdict
+from hotshoe.host import Choice, Host, PluginStatus, Verdict, need_label
 from hotshoe.host.catalog import advise
 from hotshoe.proof.examiner import Examiner
 from hotshoe.spec import API_VERSION, Device
@@ -92,15 +93,15 @@ def _with_a_model(config: EngineConfig) -> Iterator[EngineConfig]:
 
 def _describe(device: Device) -> dict[str, str]:
     memory = device.memory()
-    sizes = f"{memory.free / 2**30:.1f} GiB free of {memory.total / 2**30:.1f}"
-    return {"kind": device.kind, **device.describe(), "memory": sizes}
+    free, total = (naturalsize(size, binary=True) for size in (memory.free, memory.total))
+    return {"kind": device.kind, **device.describe(), "memory": f"{free} free of {total}"}
 
 
 def _add_model(report: Report, engine: Engine, name: str) -> None:
     model = engine.model
     report.model = {
         "name": name,
-        "dtype": str(model.target.dtype).removeprefix("torch."),
+        "dtype": dtype_name(model.target.dtype),
         "context length": str(model.capacity.max_model_len),
         "KV cache": f"{model.capacity.num_blocks} blocks of {model.capacity.block_size} tokens",
         "steps": "replayed" if model.runner.replay else "eager",
@@ -136,14 +137,12 @@ def _facts(facts: dict[str, str]) -> list[str]:
 
 
 def _choice_lines(choice: Choice) -> Iterator[str]:
-    details = f" [{choice.details}]" if choice.details else ""
     taken = f"{choice.offer}, from plugin {choice.plugin}" if choice.plugin else "no offer"
-    yield f"{choice.need}{details}: {taken}"
+    yield f"{need_label(choice.need, choice.details)}: {taken}"
     yield from (f"  not {reason}" for reason in choice.passed_over)
 
 
 def _proof_line(verdict: Verdict) -> str:
-    details = f" [{verdict.details}]" if verdict.details else ""
     status = "FAILED" if verdict.status == "failed" else verdict.status
     outcome = status + " (cached)" * verdict.cached + f": {verdict.reason}" * bool(verdict.reason)
-    return f"{verdict.need}{details}, from plugin {verdict.plugins}: {outcome}"
+    return f"{need_label(verdict.need, verdict.details)}, from plugin {verdict.plugins}: {outcome}"

@@ -21,6 +21,7 @@ from hotshoe.text.planner import ReplyPlanner
 from hotshoe.text.reply import ReplyPlan
 from hotshoe.text.tokenizer import Tokenizer
 from hotshoe.validation import (
+    QUICK_TO_TOKENIZE,
     check_prompt_length,
     checked_params,
     checked_token_ids,
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
     from hotshoe.images.parts import Part
     from hotshoe.images.prompts import ImagePrompts
 
-# Shorter texts are always tokenized, so that a refusal gives their exact size.
-_QUICK_TO_TOKENIZE = 100_000
 _NO_OUTPUT = SamplingParams(max_tokens=0)
 
 
@@ -193,11 +192,11 @@ class Frontend:
 
         That takes a hundred times a text's size in memory, so what cannot fit is refused first.
         """
-        if len(text) <= _QUICK_TO_TOKENIZE:
+        if len(text) <= QUICK_TO_TOKENIZE:
             return 0
         longest = self.tokenizer.longest_token
         if keep is not None:
-            return max(0, len(text) - keep * longest - _QUICK_TO_TOKENIZE)
+            return max(0, len(text) - keep * longest - QUICK_TO_TOKENIZE)
         if (fewest_tokens := len(text) // longest) > self.info.max_model_len:
             raise prompt_too_long(f"at least {fewest_tokens}", self.info, param)
         return 0

@@ -11,10 +11,7 @@ from hotshoe.errors import RequestError
 from hotshoe.messages import ModelInfo, PoolingInfo, PoolingRequest
 from hotshoe.params import PoolingParams, check_number
 from hotshoe.text.inputs import InputTokenizer, PairTokenizer
-from hotshoe.validation import checked_token_ids, wrong_task
-
-# Shorter texts are always tokenized whole, so that a refusal gives their exact size.
-_QUICK_TO_TOKENIZE = 100_000
+from hotshoe.validation import QUICK_TO_TOKENIZE, checked_token_ids, wrong_task
 
 
 class PoolingInput(NamedTuple):
@@ -31,7 +28,7 @@ class _Inputs:
             raise wrong_task(info, self.task)
         self._info = info
         self._model: PoolingInfo = info.pooling
-        self._most_characters = _QUICK_TO_TOKENIZE + info.max_model_len * longest_token
+        self._most_characters = QUICK_TO_TOKENIZE + info.max_model_len * longest_token
 
     def _request(self, params: PoolingParams) -> PoolingRequest:
         model, size = self._model, params.dimensions

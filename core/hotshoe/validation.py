@@ -11,6 +11,8 @@ from hotshoe.errors import RequestError
 from hotshoe.messages import ModelInfo
 from hotshoe.params import SamplingParams
 
+QUICK_TO_TOKENIZE = 100_000
+"""Characters. A shorter text is always tokenized whole, so that a refusal gives its exact size."""
 _TASKS = {
     "generate": ("loaded to generate", "/v1/chat/completions", "chat"),
     "embed": ("an embedding model", "/v1/embeddings", "embed"),

@@ -8,7 +8,7 @@ import torch
 
 from hotshoe.errors import ConfigError, NoOfferError
 from hotshoe.host import Host, mistakes
-from hotshoe.spec import Add, Offer, Target, hooks
+from hotshoe.spec import Add, ExecutorNeed, Offer, Target, hooks
 from tests.host.fakes import host_of, offer, plugin_of, plugins_of
 from tests.plugins.installing import install_plugin
 
@@ -161,3 +161,13 @@ print(len(Host.discover().plugins.statuses) > 0, {"torch", "numba"} & set(sys.mo
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "True set()\n", result.stderr
+
+
+def test_a_missing_executor_of_hotshoes_own_comes_with_its_install_command():
+    need = ExecutorNeed(2, "cpu", None)
+    with pytest.raises(NoOfferError, match=r"hotshoe-ray .*`pip install \./plugins/ray`"):
+        host_of().executor(need, "ray")
+    for host, name in (host_of(ray=plugin_of()), "ray"), (host_of(), "slurm"):
+        with pytest.raises(NoOfferError) as refusal:
+            host.executor(need, name)
+        assert "pip install" not in str(refusal.value)

@@ -4,6 +4,9 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+from humanize import naturalsize
 
 from hotshoe.config import EngineConfig
 from hotshoe.engine.ranks.team import ALONE, Team
@@ -11,6 +14,7 @@ from hotshoe.errors import ConfigError
 from hotshoe.spec import CacheLayout, Device, Memory
 
 logger = logging.getLogger("hotshoe")
+_size = partial(naturalsize, binary=True)
 
 # Shares of the memory that is free once the weights are loaded.
 _MOST = 0.85
@@ -104,7 +108,3 @@ def plan_capacity(
         max_model_len,
     )
     return Capacity(num_blocks, block_size, block_bytes, max_model_len)
-
-
-def _size(num_bytes: int) -> str:
-    return f"{num_bytes / 2**30:.1f} GiB" if num_bytes >= 2**30 else f"{num_bytes / 2**20:.2f} MiB"

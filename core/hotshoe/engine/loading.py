@@ -10,7 +10,7 @@ from tqdm import tqdm
 from hotshoe.checkpoint.accounting import CountedWeights
 from hotshoe.checkpoint.fit import warn_if_too_large
 from hotshoe.checkpoint.tokens import eos_token_ids, read_vocabulary, sampling_defaults
-from hotshoe.config import DEFAULT_LORA_RANK, DEFAULT_LORAS, EngineConfig
+from hotshoe.config import DEFAULT_LORA_RANK, DEFAULT_LORAS, EngineConfig, dtype_name
 from hotshoe.engine.builder import ModelBuilder
 from hotshoe.engine.capacity import Capacity, StepLimits, own_memory, plan_capacity
 from hotshoe.engine.eager import eager_model, multiplies_in_pytorch
@@ -75,8 +75,7 @@ def load_model(
     dtype = forced_dtype or checkpoint.dtype
     target, limits = Target(device, dtype), StepLimits.of(config, device)
     facts = ", ".join(f"{name}: {value}" for name, value in device.describe().items())
-    dtype_name = str(dtype).removeprefix("torch.")
-    logger.info("Loading %s as %s on %s (%s)", config.model, dtype_name, device.kind, facts)
+    logger.info("Loading %s as %s on %s (%s)", config.model, dtype_name(dtype), device.kind, facts)
     warn_if_too_large(checkpoint, config, device, dtype)
     prove_on_first_use(host, device)
     hidden = bool(team.rank) or None  # None shows it on a terminal.

@@ -1,6 +1,7 @@
 """Finds plugins, isolates their failures and chooses among their offers."""
 
-from hotshoe.host.host import AttentionChoice, Choice, Chosen, Host
+from hotshoe.host.contest import Choice, need_label
+from hotshoe.host.host import AttentionChoice, Chosen, Host
 from hotshoe.host.plugins import (
     PLUGIN_FAILURES,
     HookFailure,
@@ -25,4 +26,5 @@ __all__ = [
     "Verdict",
     "describe_failure",
     "locate_failure",
+    "need_label",
 ]

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 from hotshoe.errors import ConfigError, HotshoeError, NoOfferError
+from hotshoe.host.contest import Choice, Contest, best_first
 from hotshoe.host.mistakes import checked_build
 from hotshoe.host.plugins import PLUGIN_FAILURES, HookFailure, Plugins, locate_failure
 from hotshoe.host.trials import Prover, Trial
@@ -31,7 +32,6 @@ from hotshoe.spec import (
     OutputFormats,
     PlatformNeed,
     QuantizationNeed,
-    Refusal,
     Target,
     TierNeed,
     WithdrawnError,
@@ -47,20 +47,6 @@ _TRUSTED = "reference"
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One decision, as `doctor` shows it."""
-
-    need: str
-    details: str
-    plugin: str | None
-    """None when no offer was taken."""
-    offer: str | None
-    batch_invariant: bool
-    passed_over: tuple[str, ...]
-    """The other candidates, each with its reason."""
-
-
-@dataclass(frozen=True)
 class Chosen(Generic[T]):
     value: T
     plugin: str
@@ -72,65 +58,6 @@ class AttentionChoice:
     attention: Chosen[AttentionKernel]
     cache: Chosen[CacheBackend]
     layout: CacheLayout
-
-
-class _Contest:
-    """The answers to one need."""
-
-    def __init__(
-        self,
-        need: Need[Any],
-        answers: Sequence[tuple[str, Offer[Any] | Refusal]],
-        forced: str | None,
-    ) -> None:
-        self.need = need
-        self.forced = forced
-        self.offers: list[tuple[str, Offer[Any]]] = []
-        self.passed_over: list[str] = []
-        for plugin, answer in answers:
-            if isinstance(answer, Refusal):
-                self.passed_over.append(f"{plugin}: {answer.reason}")
-            elif forced not in (None, plugin):
-                self.passed_over.append(f"{plugin}: {forced} is forced")
-            else:
-                self.offers.append((plugin, answer))
-        if forced and all(plugin != forced for plugin, _ in answers):
-            self.passed_over.append(f"{forced}: it has no offer for this, or none on this device")
-        # Names break ties, so that load order never decides.
-        self.offers.sort(key=lambda bid: (-bid[1].score, bid[0], bid[1].name))
-
-    def plugin_of(self, offer: Offer[Any]) -> str:
-        return next(plugin for plugin, other in self.offers if other is offer)
-
-    def drop(self, offer: Offer[Any], reason: str) -> None:
-        self.passed_over.append(f"{self.plugin_of(offer)}: {reason}")
-        self.offers = [bid for bid in self.offers if bid[1] is not offer]
-
-    def choice(self, offer: Offer[Any]) -> Choice:
-        outscored = [
-            f"{plugin}: outscored, {other.score:g} to {offer.score:g}"
-            for plugin, other in self.offers
-            if other is not offer
-        ]
-        return Choice(
-            self.need.name,
-            self.need.describe(),
-            self.plugin_of(offer),
-            offer.name,
-            offer.batch_invariant,
-            (*self.passed_over, *outscored),
-        )
-
-    def keep_only(self, name: str) -> None:
-        for _, offer in self.offers:
-            if name not in ("auto", offer.name):
-                self.drop(offer, f"it offers {offer.name}, not {name}")
-
-    def error(self, absences: Sequence[str]) -> NoOfferError:
-        details = f" [{self.need.describe()}]" if self.need.describe() else ""
-        who = f"{self.forced} is forced, but cannot" if self.forced else "no plugin can"
-        reasons = "; ".join([*self.passed_over, *absences]) or "`hotshoe doctor` lists the plugins"
-        return NoOfferError(f"{who} supply the {self.need.name}{details}. {reasons}")
 
 
 class Host:
@@ -182,8 +109,8 @@ class Host:
     def executor(self, need: ExecutorNeed, name: str | None = None) -> Executor:
         contest = self._contest("hotshoe_executors", need)
         contest.keep_only(name or "auto")
-        if not contest.offers and name == "ray":
-            contest.passed_over.append("for ray, `pip install ./plugins/ray` in the repository")
+        if name and not contest.offers:
+            contest.passed_over += self.plugins.advice(name)
         executor: Executor = self._build(contest).value
         return executor
 
@@ -210,7 +137,7 @@ class Host:
         answers = self.plugins.ask("hotshoe_output_parsers")
         offers = [(plugin, offer) for plugin, offer in answers if isinstance(offer, Offer)]
         formats = []
-        for plugin, offer in sorted(offers, key=lambda bid: (-bid[1].score, bid[0], bid[1].name)):
+        for plugin, offer in sorted(offers, key=best_first):
             try:
                 formats.append(checked_format(offer.build()))
             except PLUGIN_FAILURES as failure:
@@ -245,7 +172,7 @@ class Host:
     ) -> AttentionChoice:
         """The attention kernel and cache backend with the highest score together."""
         caches = self._contest("hotshoe_cache_backends", need.cache, target=target)
-        pairs: list[tuple[CacheOffer, _Contest]] = []
+        pairs: list[tuple[CacheOffer, Contest]] = []
         for _, offer in caches.offers:
             if not isinstance(offer, CacheOffer):
                 caches.drop(offer, "a cache backend must come as a CacheOffer")
@@ -270,17 +197,17 @@ class Host:
         """The best offer of each name, best first. Those that the user wants must be there."""
         answers = self.plugins.ask("hotshoe_cache_tiers", need=need)
         tiers: list[CacheTier] = []
-        names = (offer.name for _, offer in _Contest(need, answers, None).offers)
+        names = (offer.name for _, offer in Contest(need, answers, None).offers)
         for name in dict.fromkeys([*names, *need.wanted]):
             rivals = [(p, a) for p, a in answers if a.name == name or isinstance(a, HookFailure)]
             try:
-                tiers.append(self._build(_Contest(need, rivals, self._force.get(need.name))).value)
+                tiers.append(self._build(Contest(need, rivals, self._force.get(need.name))).value)
             except NoOfferError:
                 if name in need.wanted:
                     raise
         return tiers
 
-    def _platforms(self, need: PlatformNeed) -> _Contest:
+    def _platforms(self, need: PlatformNeed) -> Contest:
         contest, kind = self._contest("hotshoe_platforms", need), need.kind
         reasons = "; ".join([*contest.passed_over, *self.plugins.absences()])
         contest.keep_only(kind)
@@ -292,11 +219,11 @@ class Host:
             raise NoOfferError(f"no plugin offers a device named {kind!r} here{advice}. {reasons}")
         return contest
 
-    def _contest(self, hook: str, need: Need[Any], **arguments: object) -> _Contest:
+    def _contest(self, hook: str, need: Need[Any], **arguments: object) -> Contest:
         answers = self.plugins.ask(hook, need=need, **arguments)
-        return _Contest(need, answers, self._force.get(need.name))
+        return Contest(need, answers, self._force.get(need.name))
 
-    def _build(self, contest: _Contest, target: Target | None = None) -> Chosen[Any]:
+    def _build(self, contest: Contest, target: Target | None = None) -> Chosen[Any]:
         """Only kernels have a `target`."""
         for _, offer in contest.offers:
             if taken := self._take([(contest, offer)], target):
@@ -308,7 +235,7 @@ class Host:
         raise contest.error(self.plugins.absences())
 
     def _take(
-        self, entries: Sequence[tuple[_Contest, Offer[Any]]], target: Target | None
+        self, entries: Sequence[tuple[Contest, Offer[Any]]], target: Target | None
     ) -> list[Chosen[Any]]:
         """Build and prove offers that work together. If that fails, drop one and return none."""
         bids = tuple(
@@ -349,8 +276,8 @@ class Host:
 
 
 def _still_possible(
-    pairs: Sequence[tuple[CacheOffer, _Contest]], caches: _Contest
-) -> list[tuple[CacheOffer, _Contest]]:
+    pairs: Sequence[tuple[CacheOffer, Contest]], caches: Contest
+) -> list[tuple[CacheOffer, Contest]]:
     """The caches that are on offer and that a kernel reads. Unread ones are dropped."""
     offered = [pair for pair in pairs if any(offer is pair[0] for _, offer in caches.offers)]
     for offer, kernels in offered:

@@ -12,6 +12,7 @@ import pluggy
 
 from hotshoe.errors import ConfigError
 from hotshoe.host.mistakes import PluginMistake, check_hooks, check_version, checked_answers
+from hotshoe.installing import PLUGIN_ABILITIES, plugin_advice
 from hotshoe.spec import Offer, Refusal, hooks
 
 logger = logging.getLogger("hotshoe")
@@ -99,6 +100,11 @@ class Plugins:
         broken = (each for each in self.statuses if each.is_broken)
         reasons = [f"{each.name} is not in use: {each.error}" for each in broken]
         return reasons + [f"{PLUGINS_VARIABLE} leaves out {left_out}"] * bool(left_out)
+
+    def advice(self, name: str) -> list[str]:
+        """How to install the plugin of this name, if it is Hotshoe's own and missing or broken."""
+        is_there = any(each.name == name and not each.is_broken for each in self.statuses)
+        return [plugin_advice(name)] if name in PLUGIN_ABILITIES and not is_there else []
 
     def ask(self, hook: str, **arguments: object) -> list[tuple[str, Offer[Any] | Refusal]]:
         """Every plugin's answers, each with the plugin's name."""

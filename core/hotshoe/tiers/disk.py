@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from humanize import naturalsize
+
 from hotshoe.spec import CacheTier, ConfigError, TierLoad, TierNeed
 from hotshoe.tiers.folder import MAGIC, Folder, file_bytes
 from hotshoe.tiers.reading import Readers
@@ -37,7 +39,8 @@ class DiskTier(CacheTier):
         self._threads = [self._writer.thread, *self._readers.threads]
         for thread in self._threads:
             thread.start()
-        logger.info("KV cache on disk: up to %.1f GiB in %s", self._folder.most_bytes / 2**30, path)
+        most = naturalsize(self._folder.most_bytes, binary=True)
+        logger.info("KV cache on disk: up to %s in %s", most, path)
 
     def holds(self, key: bytes) -> bool:
         return self._folder.holds(self._name_of(key))

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, takewhile
 
+from humanize import naturalsize
+
 from hotshoe.spec import CacheTier, ConfigError, TierNeed, host_memory
 from hotshoe.tiers.slab import Pairs, Slab
 
@@ -29,8 +31,8 @@ class HostTier(CacheTier):
         size = need.host_bytes or min(_DEFAULT_BYTES, free * _DEFAULT_SHARE)
         if size > free * _MOST_SHARE:
             raise ConfigError(
-                f"swap_space is {size / 2**30:.1f} GiB, but only {free / 2**30:.1f} GiB of host "
-                "memory is free: lower it"
+                f"swap_space is {naturalsize(size, binary=True)}, but only "
+                f"{naturalsize(free, binary=True)} of host memory is free: lower it"
             )
         self._need = need
         self._most_slots = math.ceil(size / need.block_bytes)

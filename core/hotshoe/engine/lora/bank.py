@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+from humanize import naturalsize
 from torch import Tensor
 
 from hotshoe.engine.capacity import StepLimits
@@ -53,7 +54,8 @@ class Bank:
             raise ConfigError("this kind of model takes no LoRA adapters: leave those options out")
         layout.others = layouts_of_others(layout, self._team)
         size = num_slots * layout.slot_size * layout.dtype.itemsize
-        plan = f"{num_slots} adapters of rank {layout.max_rank} take up to {size / 2**20:.0f} MiB"
+        most = naturalsize(size, binary=True)
+        plan = f"{num_slots} adapters of rank {layout.max_rank} take up to {most}"
         if size > device.memory().free:
             raise ConfigError(f"{plan}, more than is free: lower max_loras or max_lora_rank")
         logger.info("LoRA: %s", plan)

@@ -6,6 +6,7 @@ import msgspec
 import torch
 from torch import Tensor
 
+from hotshoe.config import dtype_name
 from hotshoe.engine.ranks.groups import Group
 
 _LENGTH_BYTES = 8
@@ -18,7 +19,7 @@ def _encode(value: object) -> object:
         return value.start, value.stop, value.step
     if isinstance(value, Tensor):
         data = value.reshape(-1).contiguous().view(torch.uint8).numpy().data
-        return str(value.dtype).removeprefix("torch."), tuple(value.shape), data
+        return dtype_name(value.dtype), tuple(value.shape), data
     raise NotImplementedError(type(value))
 
 
