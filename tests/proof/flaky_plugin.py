@@ -6,6 +6,7 @@ The environment plants them, so that they reach other processes: FAULTS is `op=f
 import ctypes
 import os
 import signal
+import threading
 from functools import partial
 
 import torch
@@ -62,6 +63,11 @@ def spoil(op, device, kernel, out, *arguments):
     elif fault == "crash":
         ctypes.string_at(8)
     elif fault == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif fault == "hung":
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.join()
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "interrupted":
         raise KeyboardInterrupt

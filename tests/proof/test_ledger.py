@@ -116,13 +116,16 @@ class TestAProcessThatDies:
         assert outcome(prover=Examiner(afresh=True)) == ("flaky", False)
         assert outcome() == ("flaky", True)
 
-    def test_one_kill_is_forgiven(self, proofs):
-        assert die("killed") == signal.SIGKILL
-        assert outcome() == ("flaky", False)
-
-    def test_two_are_not(self, proofs):
+    def test_kills_are_not_held_against_the_kernel(self, proofs, caplog):
         assert die("killed") == die("killed") == signal.SIGKILL
-        assert outcome() == ("reference", True)
+        assert [outcome(), outcome()] == [("flaky", False), ("flaky", True)]
+        assert caplog.text.count("pass `--force rms_norm=reference`") == 1
+
+    def test_a_hang_is_avoided(self, proofs, monkeypatch):
+        monkeypatch.setattr("hotshoe.proof.ledger._HANG_SECONDS", 0)
+        assert die("hung") == signal.SIGKILL
+        plugin, verdict = start()
+        assert (plugin, verdict.reason) == ("reference", "hung for over 0 s")
 
 
 def test_a_device_without_a_fingerprint_imports_none_of_this(tiny_model):

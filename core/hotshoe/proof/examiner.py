@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hotshoe.errors import EngineError, HotshoeError
-from hotshoe.host import PLUGIN_FAILURES, Trial, Verdict, describe_failure
+from hotshoe.host import PLUGIN_FAILURES, Trial, Verdict, describe_failure, need_label
 from hotshoe.proof.checks import NoComparisonError, check
 from hotshoe.proof.identity import trial_key
 from hotshoe.proof.ledger import Finding, Ledger
@@ -65,6 +65,12 @@ class Examiner:
             known = ledger.read(key) or (ledger.read_death(key) if held else None)
             if known and not self._afresh:
                 return known, True
+            if held and not known and ledger.was_cut_short(key):
+                logger.warning(
+                    "%s was in its proof when an earlier start ended. If that start ended by "
+                    "itself, or hung, pass `--force %s=reference`",
+                    *(_title(trial), trial.need.name),
+                )
             with ledger.attempt(key) if held else nullcontext():
                 return self._examine(trial, key), False
 
@@ -108,8 +114,7 @@ class Examiner:
 
 
 def _title(trial: Trial) -> str:
-    details = f" [{trial.need.describe()}]" if trial.need.describe() else ""
-    return f"The {trial.need.name}{details} of plugin {trial.plugins}"
+    return f"The {need_label(trial.need.name, trial.need.describe())} of plugin {trial.plugins}"
 
 
 def _survives(device: Device, probe: Tensor) -> bool:

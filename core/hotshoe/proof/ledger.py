@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,9 @@ from hotshoe.spec import cache_root
 logger = logging.getLogger("hotshoe")
 
 _LOCK_SECONDS = 300
-_BEGUN = "proof begun\n"
+_HANG_SECONDS = 300
+"""Far longer than compiling a kernel takes."""
+_HUNG = "proof hung\n"
 _CRASH = "Fatal Python error: "
 """How `faulthandler` starts its report."""
 
@@ -55,9 +58,9 @@ class Ledger:
             yield held
 
     def read_death(self, key: str) -> Finding | None:
-        """Under the lock: a failure, if this proof has crashed a process or has ended two.
+        """Under the lock: a failure, if this proof has crashed or hung a process.
 
-        One end without a crash is forgiven: Ctrl-C or a lack of memory is as likely as a hang.
+        A kill alone says nothing of the kernel: a supervisor or a lack of memory may repeat it.
         """
         try:
             notes = self._path(key, "begun").read_text("utf-8", errors="replace")
@@ -65,9 +68,13 @@ class Ledger:
             return None
         if signal := notes.partition(_CRASH)[2].partition("\n")[0]:
             return Finding("failed", f"crashed the process: {signal}")
-        if notes.count(_BEGUN) > 1:
-            return Finding("failed", "the process was ended twice during this proof")
+        if _HUNG in notes:
+            return Finding("failed", f"hung for over {_HANG_SECONDS} s")
         return None
+
+    def was_cut_short(self, key: str) -> bool:
+        """Under the lock: whether a process has ended during this proof."""
+        return self._path(key, "begun").exists()
 
     @contextmanager
     def attempt(self, key: str) -> Iterator[None]:
@@ -78,7 +85,12 @@ class Ledger:
                 self._path(key, "json").unlink(missing_ok=True)
                 notes = stack.enter_context(path.open("ab", buffering=0))
                 stack.callback(self._if_possible()(path.unlink))
-                notes.write(_BEGUN.encode())
+                note_hang = self._if_possible()(notes.write)
+                watchdog = threading.Timer(_HANG_SECONDS, note_hang, [_HUNG.encode()])
+                watchdog.daemon = True
+                watchdog.start()
+                stack.callback(watchdog.join)
+                stack.callback(watchdog.cancel)
                 # One that the user enabled stays theirs.
                 if not faulthandler.is_enabled():
                     faulthandler.enable(notes, all_threads=False)
