@@ -76,10 +76,11 @@ def encoding_seconds(engine: Engine, side: int) -> list[float]:
     request = EngineRequest(0, [0] * (side**2 + 1), SamplingParams(), images=(image,))
     waiting = WaitingQueue()
     waiting.add(Sequence(request, 0, 0, engine.info))
-    assert engine.gallery
-    times, before = [], engine.gallery.num_encoded
-    while engine.gallery.num_encoded == before:
-        times.append(seconds(engine.gallery.advance, waiting, True))
+    gallery = engine.model.gallery
+    assert gallery
+    times, before = [], gallery.num_encoded
+    while gallery.num_encoded == before:
+        times.append(seconds(gallery.advance, [], waiting))
     return times
 
 

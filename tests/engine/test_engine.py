@@ -185,7 +185,7 @@ def test_blocks_that_leave_a_sliding_window_are_freed(tmp_path, force, monkeypat
     requests = [request(each, [each, *PROMPT], max_tokens=200, **GREEDY) for each in range(3)]
     with open_engine(model, force=force, threads=1) as engine:
         capacity = engine.model.capacity
-        monkeypatch.setattr(engine._scheduler.blocks, "_window", None)
+        monkeypatch.setattr(engine.model.blocks, "_window", None)
         expected = numbers(run(engine, requests))
     # Room for one whole sequence, or for three windows and so for reusing what they let go.
     with open_engine(

@@ -44,7 +44,9 @@ def test_costs_that_stop_all_guessing_expire_while_steps_overlap(tiny_model, mon
     monkeypatch.setattr("hotshoe.engine.speculation.costs._SHELF_LIFE", 40)
     with open_queued(tiny_model, speculative_method="ngram") as engine:
         for num_rows, seconds in [(1, 1), (3, 50)] * 8:
-            Costs.note_step(engine._drafter.costs, [Chunk(None, 0, num_rows, range(0))], seconds)
+            Costs.note_step(
+                engine._stepper._drafter.costs, [Chunk(None, 0, num_rows, range(0))], seconds
+            )
         asked = request(0, [65] * 9, max_tokens=30, temperature=0, logit_bias={65: 100})
         run(engine, [asked])
         assert engine.stats().num_guesses == 0

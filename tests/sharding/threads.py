@@ -11,6 +11,7 @@ from hotshoe.adapters.files import find_adapter
 from hotshoe.checkpoint import open_checkpoint
 from hotshoe.checkpoint.accounting import CountedWeights
 from hotshoe.config import EngineConfig
+from hotshoe.engine.batch import Batch
 from hotshoe.engine.builder import ModelBuilder, check_division
 from hotshoe.engine.capacity import StepLimits
 from hotshoe.engine.lora.bank import Bank
@@ -89,11 +90,13 @@ class Rank:
         for chunks in _STEPS:
             step = _step(chunks, ids.tolist(), size)
             if self.bank:
-                self.bank.attach(step)
-                (start, end, wanted), _ = chunks
-                step.tokens.adapters.arrange([0] * (end - start))
-                step.outputs.adapters.arrange([0] * wanted)
-                self.bank._staging.to_device()
+                starts, rows = step.query_starts.host[:3].tolist(), step.output_rows.host
+                batch = Batch(
+                    query_starts=starts,
+                    output_rows=rows[: step.outputs.count].tolist(),
+                    adapter_slots=[0, -1],
+                )
+                self.bank.stage(batch, step)
             logits = torch.full((20, vocab_size), torch.nan)
             forward = partial(self.model.forward, step, logits)
             (forward if self.builder.eager else self.builder.tape.record(forward, self.device))()

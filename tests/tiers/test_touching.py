@@ -18,7 +18,7 @@ def two_blocks_at_first(monkeypatch):
 
 def touched(engine, num_pieces=None):
     """The blocks that idle work has zeroed whole, of the first 40 that were never used."""
-    first = engine._scheduler.blocks.num_reached
+    first = engine.model.blocks.num_reached
     parts = [cache[first:40].view(torch.uint8) for cache in engine.model.storage.caches]
     for part in parts:
         part.fill_(1)

@@ -93,7 +93,7 @@ def test_a_preempted_sequence_encodes_its_image_again(folder, alone, ask, monkey
     size = 5 * alone.model.capacity.block_bytes
     with open_engine(folder, threads=1, kv_cache_memory=size) as engine:
         assert numbers(run(engine, requests)) == each_alone(alone, requests)
-        assert engine.stats().num_preemptions and engine.gallery.num_encoded == 3
+        assert engine.stats().num_preemptions and engine.model.gallery.num_encoded == 3
 
 
 def test_two_images_of_one_size_never_share_a_prefix(folder, alone, ask, monkeypatch):
@@ -113,9 +113,9 @@ def test_two_images_of_one_size_never_share_a_prefix(folder, alone, ask, monkeyp
             outputs = run(engine, [other])
             assert outputs[0, 0][0].num_cached_tokens == 32 < first.images[0].start
             assert numbers(outputs) == each_alone(alone, [other]) != each_alone(alone, [first])
-        before = engine.gallery.num_encoded
+        before = engine.model.gallery.num_encoded
         assert run(engine, [first])[0, 0][0].num_cached_tokens > first.images[0].end
-        assert engine.gallery.num_encoded == before
+        assert engine.model.gallery.num_encoded == before
 
 
 def _reshaped():
@@ -127,9 +127,9 @@ def _reshaped():
 def test_an_image_is_encoded_once_for_each_salt(folder, ask):
     with open_engine(folder, threads=1) as engine:
         run(engine, [ask(0, PARTS[0], n=4), ask(1, text("Another start"), PARTS[0], PARTS[0])])
-        assert engine.gallery.num_encoded == 1
+        assert engine.model.gallery.num_encoded == 1
         run(engine, [ask(2, PARTS[0], salt="mine")])
-        assert engine.gallery.num_encoded == 2
+        assert engine.model.gallery.num_encoded == 2
 
 
 def test_others_decode_while_an_image_is_encoded_and_an_abort_ends_it(folder, alone, ask):
@@ -142,7 +142,7 @@ def test_others_decode_while_an_image_is_encoded_and_an_abort_ends_it(folder, al
         engine.abort(0)
         later = [ask(2, PARTS[1])]
         assert numbers(run(engine, later)) == each_alone(alone, later)
-        assert engine.gallery.num_encoded == 1
+        assert engine.model.gallery.num_encoded == 1
 
 
 def test_a_small_image_passes_a_large_one_and_changes_no_bit(folder, alone, ask):
@@ -151,7 +151,7 @@ def test_a_small_image_passes_a_large_one_and_changes_no_bit(folder, alone, ask)
         engine.add_request(large)
         engine.step()
         outputs = run(engine, [small])
-        assert engine.gallery.num_encoded == 2
+        assert engine.model.gallery.num_encoded == 2
     assert list(outputs) == [(1, 0), (0, 0)]
     assert numbers(outputs) == each_alone(alone, [large, small])
 

@@ -1,15 +1,27 @@
 """A step in plain numbers: all that a rank needs to run it."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import msgspec
+from torch import Tensor
 
 from hotshoe.engine.sequence import Chunk
-from hotshoe.engine.vision.rows import positions_of
+from hotshoe.spec import Step
+
+
+class ImagePart(NamedTuple):
+    """Adjacent tokens of an image."""
+
+    first_row: int
+    embeddings: Tensor
+    offset: int
+    """Of the first, among the image's tokens."""
+    image_width: int
 
 
 class Batch(msgspec.Struct, array_like=True):
-    """The fields are those of `Step`."""
+    """The fields up to `block_tables` are those of `Step`. A `StepInput` fills the others."""
 
     token_ids: list[int] = []
     positions: list[int] = []
@@ -20,24 +32,33 @@ class Batch(msgspec.Struct, array_like=True):
     block_tables: list[list[int]] = []
     adapter_slots: list[int] = []
     """By sequence. Negative for no adapter."""
+    image_parts: list[ImagePart] = []
+    eager: bool = False
+    """No recording can run it."""
 
     @classmethod
-    def of(cls, chunks: list[Chunk], block_size: int, slot_of: Mapping[str, int]) -> "Batch":
-        """`slot_of` has the slots of adapters, by digest."""
+    def of(cls, chunks: list[Chunk], block_size: int) -> "Batch":
         batch = cls()
         for chunk in chunks:
             sequence, span = chunk.sequence, range(chunk.start, chunk.end)
-            blocks, request = sequence.blocks, sequence.request
+            blocks, shift = sequence.blocks, sequence.position_shift
             batch.output_rows += [len(batch.slots) + at - chunk.start for at in chunk.outputs]
             batch.token_ids += chunk.token_ids
-            if request.images:
-                batch.positions += positions_of(chunk)
-            else:
-                shift = sequence.position_shift
-                batch.positions += range(chunk.start + shift, chunk.end + shift)
+            batch.positions += range(chunk.start + shift, chunk.end + shift)
             batch.slots += [blocks[at // block_size] * block_size + at % block_size for at in span]
             batch.query_starts.append(len(batch.slots))
             batch.context_lens.append(chunk.end)
             batch.block_tables.append(blocks)
-            batch.adapter_slots.append(slot_of[request.adapter.digest] if request.adapter else -1)
         return batch
+
+
+class StepInput(ABC):
+    """What a model reads in a step besides its tokens: adapters, or images."""
+
+    @abstractmethod
+    def gather(self, chunks: list[Chunk], batch: Batch) -> None:
+        """On rank 0: add to the chunks' batch all that `stage` needs."""
+
+    @abstractmethod
+    def stage(self, batch: Batch, step: Step) -> Step:
+        """On every rank: copy it to the device. Only an `eager` batch may get another `step`."""

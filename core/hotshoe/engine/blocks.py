@@ -22,18 +22,22 @@ class BlockPool:
     """A block is held by sequences, idle with a cached prefix, loading, blank, or uncommitted."""
 
     def __init__(self, storage: KvStorage, tiers: Tiers, cache_prefixes: bool) -> None:
-        tiers.reset()
-        self.num_reached = 0
-        """No block from here on has been used."""
         self._storage = storage
         self._tiers = tiers
         self._block_size = storage.block_size
         self._window = storage.window
         self._cache_prefixes = cache_prefixes
+        self.reset()
+
+    def reset(self) -> None:
+        """Make every block blank."""
+        self._tiers.reset()
+        self.num_reached = 0
+        """No block from here on has been used."""
         self._holders: Counter[int] = Counter()
         self._idle: OrderedDict[int, None] = OrderedDict()
         # A stack, so that memory already touched is used before more is.
-        self._blank = list(reversed(range(storage.num_committed)))
+        self._blank = list(reversed(range(self._storage.num_committed)))
         self._block_of: dict[bytes, int] = {}
         self._key_of: dict[int, bytes] = {}
         self._unkept: set[Sequence] = set()

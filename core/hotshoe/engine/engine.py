@@ -7,23 +7,10 @@ from typing import Any
 
 from hotshoe.checkpoint import open_checkpoint
 from hotshoe.config import EngineConfig
-from hotshoe.engine.blocks import BlockPool
-from hotshoe.engine.constraints import Constraints
-from hotshoe.engine.decoder import Decoder
-from hotshoe.engine.loading import load_model
-from hotshoe.engine.lora.store import Store
-from hotshoe.engine.lora.turns import Turns
-from hotshoe.engine.pooling.pooler import Pooler
-from hotshoe.engine.pooling.scheduler import WholeScheduler
+from hotshoe.engine.assembly import assemble
 from hotshoe.engine.ranks.start import start_ranks
-from hotshoe.engine.scheduler import Scheduler
-from hotshoe.engine.sequence import Chunk, Sequence
-from hotshoe.engine.speculation.decoder import SpeculativeDecoder
-from hotshoe.engine.speculation.draft_model import DraftModel
-from hotshoe.engine.speculation.drafter import Drafter
-from hotshoe.engine.speculation.setup import load_draft_model, may_speculate
-from hotshoe.engine.stepper import Pending, Stepper
-from hotshoe.errors import ConfigError
+from hotshoe.engine.sequence import Sequence
+from hotshoe.engine.stepper import Pending
 from hotshoe.host import Host
 from hotshoe.messages import Adapter, EngineOutput, EngineRequest, EngineStats
 
@@ -39,34 +26,18 @@ class Engine:
         checkpoint = open_checkpoint(self.host, config)
         self.team, self.device = start_ranks(config, self.host, checkpoint)
         try:
-            with self.team.working():
-                draft_model = load_draft_model(config, self.host, self.device, checkpoint)
-                self.model = load_model(config, self.host, self.device, checkpoint, self.team)
-            if draft_model and self.model.info.pooling:
-                raise ConfigError("this model gives vectors, not tokens: drop speculative_model")
+            parts = assemble(config, self.host, self.device, checkpoint, self.team)
         except BaseException:
             self.team.close()
             self.device.close()
             raise
-        self.info = self.model.info
-        images = self.model.runner.images
-        self.gallery = images.gallery if images else None
-        self._scheduler = self._new_scheduler()
-        if self.gallery:
-            self._scheduler.gates.append(self.gallery.may_start)
-        self._constraints = Constraints(self.info)
+        self.model, self.info = parts.model, parts.model.info
+        self._scheduler, self._stepper = parts.scheduler, parts.stepper
+        self._constraints, self._adapters = parts.constraints, parts.adapters
         self._unfinished: dict[int, dict[int, Sequence]] = {}
         self._seeds = random.Random(config.seed)
         self._num_steps = 0
         self._under_way: Pending | None = None
-        self._store: Store | None = None
-        self._turns: Turns | None = None
-        if bank := self.model.adapters:
-            self._store = Store(bank.layout, config.max_cpu_loras)
-            self._turns = Turns(bank, self._store, self.model.limits.sequences)
-            self._scheduler.gates.append(self._turns.may_start)
-        self._drafter: Drafter | None = None
-        self._stepper = self._new_stepper(draft_model)
         self._unsent: list[EngineOutput] = []
         """Tokens that sequences already have must outlast an exception later in the step."""
 
@@ -100,39 +71,37 @@ class Engine:
 
     def load_adapter(self, adapter: Adapter) -> Future[Any]:
         """Read it ahead of any request, to learn whether it suits the model."""
-        if not self._store:
-            raise ConfigError("this engine has no room for LoRA adapters: pass enable_lora=True")
-        return self._store.fetch(adapter)
+        return self._adapters.fetch(adapter)
 
     def forget_adapter(self, digest: str) -> None:
         """Free its host memory, unless a request that waits may still need it."""
         requests = (s.request for choices in self._unfinished.values() for s in choices.values())
-        if self._store and not any(r.adapter and r.adapter.digest == digest for r in requests):
-            self._store.forget(digest)
+        if not any(r.adapter and r.adapter.digest == digest for r in requests):
+            self._adapters.forget(digest)
 
     def step(self) -> list[EngineOutput]:
         try:
-            self._unsent += self._admit_compiled() + self._seat_adapters()
+            self._admit_compiled()
+            self._supply()
             self._step()
         except BaseException:
             # After Ctrl-C, say, the cache may name blocks that were never written.
             self._under_way = None
             self._stepper.restart()
-            self._scheduler.restart(self._empty_pool())
-            for sequence in self._scheduler.waiting:
-                del sequence.token_ids[sequence.num_known_tokens :]
+            self._scheduler.restart()
             raise
         outputs, self._unsent = self._unsent, []
         return outputs
 
     def idle_work(self) -> Iterator[None]:
         """Each item is a moment's work that speeds later requests. Drop it when one comes."""
-        if self.model.toucher and not self.has_work:
-            yield from self.model.toucher.pieces(self._scheduler.blocks)
+        if not self.has_work:
+            yield from self.model.toucher.pieces(self.model.blocks)
 
     def stats(self) -> EngineStats:
         scheduler = self._scheduler
         num_compiling = sum(len(self._unfinished[each]) for each in self._constraints.compiling)
+        num_guesses, num_right_guesses = self._stepper.count_guesses()
         return EngineStats(
             num_steps=self._num_steps,
             num_running=len(scheduler.running),
@@ -142,25 +111,24 @@ class Engine:
             num_used_blocks=scheduler.blocks.num_used,
             num_cached_blocks=scheduler.blocks.num_cached,
             block_bytes=self.model.capacity.block_bytes,
-            num_guesses=self._drafter.num_guesses if self._drafter else 0,
-            num_right_guesses=self._drafter.num_right_guesses if self._drafter else 0,
+            num_guesses=num_guesses,
+            num_right_guesses=num_right_guesses,
         )
 
     def close(self) -> None:
         self._constraints.close()
-        if self._store:
-            self._store.close()
+        self._adapters.close()
         self.model.tiers.close()
         self.team.close()
         self.device.close()
 
-    def _admit_compiled(self) -> list[EngineOutput]:
-        """Queue the requests whose grammars are ready. The outputs are of those that failed."""
-        scheduler, outputs = self._scheduler, []
+    def _admit_compiled(self) -> None:
+        """Queue the requests whose grammars are ready."""
+        scheduler = self._scheduler
         idle = not (scheduler.running or scheduler.waiting)
         for request_id, matcher in self._constraints.take_compiled(idle):
             if isinstance(matcher, str):
-                outputs += [
+                self._unsent += [
                     EngineOutput(request_id, choice, [], finish_reason="error", error=matcher)
                     for choice in self._unfinished.pop(request_id)
                 ]
@@ -168,26 +136,16 @@ class Engine:
             for sequence in self._unfinished[request_id].values():
                 sequence.matcher = matcher.deep_copy()
                 scheduler.add(sequence)
-        return outputs
 
-    def _seat_adapters(self) -> list[EngineOutput]:
-        """The outputs are of the sequences whose adapters could not be read."""
-        if not self._turns:
-            return []
-        failed = self._turns.advance(self._scheduler.running, self._scheduler.waiting)
-        return [self._fail(sequence, reason) for sequence, reason in failed.items()]
-
-    def _schedule(self) -> list[Chunk]:
-        if self.gallery:
-            self.gallery.advance(self._scheduler.waiting, not self._scheduler.running)
-        chunks = self._scheduler.schedule()
-        if self._turns:
-            self._turns.note(chunks)
-        return chunks
+    def _supply(self) -> None:
+        scheduler = self._scheduler
+        for supplier in scheduler.suppliers:
+            for sequence, reason in supplier.advance(scheduler.running, scheduler.waiting).items():
+                self._fail(sequence, reason)
 
     def _step(self) -> None:
         """On an asynchronous device, a step is launched before the last one's outputs are read."""
-        if chunks := self._schedule():
+        if chunks := self._scheduler.schedule():
             fetch = self._stepper.launch(chunks, overlapped=bool(self._under_way))
             self._num_steps += 1
             self._finish_step()
@@ -197,7 +155,7 @@ class Engine:
         elif self._under_way:
             self._finish_step()
         else:
-            self._unsent += self._fail_stuck_sequence()
+            self._fail_stuck_sequence()
 
     def _finish_step(self) -> None:
         pending, self._under_way = self._under_way, None
@@ -206,37 +164,12 @@ class Engine:
             if output.finish_reason:
                 self.abort(output.request_id, output.choice)
 
-    def _new_stepper(self, draft_model: DraftModel | None) -> Stepper:
-        if isinstance(sampler := self.model.sampler, Pooler):
-            return sampler
-        parts = self.model.runner, sampler, self._constraints, self.device.asynchronous
-        if not may_speculate(self.config, self.host, self.info):
-            return Decoder(*parts)
-        # The pool is replaced after a failed step.
-        scheduler = self._scheduler
-        self._drafter = Drafter(self.model, lambda: scheduler.blocks, draft_model)
-        return SpeculativeDecoder(*parts, self._drafter)
-
-    def _new_scheduler(self) -> Scheduler:
-        pooler, limits = self.model.sampler, self.model.limits
-        if isinstance(pooler, Pooler) and pooler.plan.whole:
-            return WholeScheduler(self._empty_pool(), limits, pooler.plan)
-        return Scheduler(self._empty_pool(), limits)
-
-    def _fail_stuck_sequence(self) -> list[EngineOutput]:
+    def _fail_stuck_sequence(self) -> None:
         """Nothing runs, and yet there is no room for the next in line."""
-        if self._scheduler.blocks.wait_for_load():
-            return []
-        sequence = self._scheduler.next_waiting()
-        return [self._fail(sequence, _NO_MEMORY)] if sequence else []
+        if not self.model.blocks.wait_for_load() and (sequence := self._scheduler.next_waiting()):
+            self._fail(sequence, _NO_MEMORY)
 
-    def _fail(self, sequence: Sequence, reason: str) -> EngineOutput:
+    def _fail(self, sequence: Sequence, reason: str) -> None:
         ids = sequence.request.request_id, sequence.choice
         self.abort(*ids)
-        return EngineOutput(*ids, [], finish_reason="error", error=reason)
-
-    def _empty_pool(self) -> BlockPool:
-        pool = BlockPool(self.model.storage, self.model.tiers, self.config.enable_prefix_caching)
-        if self.gallery:
-            self.gallery.count_cached = pool.count_cached
-        return pool
+        self._unsent.append(EngineOutput(*ids, [], finish_reason="error", error=reason))

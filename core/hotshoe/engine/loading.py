@@ -11,6 +11,7 @@ from hotshoe.checkpoint.accounting import CountedWeights
 from hotshoe.checkpoint.fit import warn_if_too_large
 from hotshoe.checkpoint.tokens import eos_token_ids, read_vocabulary, sampling_defaults
 from hotshoe.config import DEFAULT_LORA_RANK, DEFAULT_LORAS, EngineConfig, dtype_name
+from hotshoe.engine.blocks import BlockPool
 from hotshoe.engine.builder import ModelBuilder
 from hotshoe.engine.capacity import Capacity, StepLimits, own_memory, plan_capacity
 from hotshoe.engine.eager import eager_model, multiplies_in_pytorch
@@ -28,6 +29,7 @@ from hotshoe.engine.sampler import Sampler
 from hotshoe.engine.storage import KvStorage
 from hotshoe.engine.tiers import Tiers, open_tiers
 from hotshoe.engine.touching import Toucher
+from hotshoe.engine.vision.gallery import Gallery
 from hotshoe.engine.vision.loading import load_vision
 from hotshoe.host import Host
 from hotshoe.messages import ModelInfo
@@ -54,10 +56,12 @@ class LoadedModel:
     capacity: Capacity
     storage: KvStorage
     tiers: Tiers
+    blocks: BlockPool
+    toucher: Toucher
     runner: Runner
     sampler: Sampler | Pooler
     adapters: Bank | None
-    toucher: Toucher | None = None
+    gallery: Gallery | None
 
 
 def load_model(
@@ -112,7 +116,8 @@ def load_model(
     storage = KvStorage(device, builder.attentions, capacity, team)
     width = pooled.width if pooled else model.vocab_size
     new_runner = partial(SharedRunner, team) if team.collectives else Runner
-    runner = new_runner(model, target, capacity, limits, adapters, width, images)
+    inputs = [each for each in (adapters, images) if each]
+    runner = new_runner(model, target, capacity, limits, width, inputs)
     if not (config.enforce_eager or builder.eager):
         runner.record(builder.tape)
     drawable = [token_id for token_id in vocabulary.values() if token_id < model.vocab_size]
@@ -132,9 +137,23 @@ def load_model(
         else Sampler(host, target, limits.outputs, drawable)
     )
     tiers = open_tiers(config, host, device, storage.caches, checkpoint)
-    toucher = Toucher(device, storage.caches, capacity) if config.num_ranks == 1 else None
+    blocks = BlockPool(storage, tiers, config.enable_prefix_caching)
+    toucher = Toucher(device, storage.caches if config.num_ranks == 1 else (), capacity)
+    if gallery := images.gallery if images else None:
+        gallery.count_cached = blocks.count_cached
     return LoadedModel(
-        info, target, limits, capacity, storage, tiers, runner, sampler, adapters, toucher
+        info,
+        target,
+        limits,
+        capacity,
+        storage,
+        tiers,
+        blocks,
+        toucher,
+        runner,
+        sampler,
+        adapters,
+        gallery,
     )
 
 

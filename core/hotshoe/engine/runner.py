@@ -1,19 +1,17 @@
 """Runs the model on a step's chunks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from hotshoe.engine.batch import Batch
+from hotshoe.engine.batch import Batch, StepInput
 from hotshoe.engine.capacity import Capacity, StepLimits
-from hotshoe.engine.lora.bank import Bank
 from hotshoe.engine.sequence import Chunk
 from hotshoe.engine.staging import Staging
 from hotshoe.engine.tape import Replay, Tape
-from hotshoe.engine.vision.rows import ImageSteps
 from hotshoe.spec import Model, Rows, Step, Target
 
 _COUNTS = ("tokens", "sequences", "outputs")
@@ -31,12 +29,11 @@ class Runner:
         target: Target,
         capacity: Capacity,
         limits: StepLimits,
-        adapters: Bank | None,
         width: int,
-        images: ImageSteps | None = None,
+        inputs: Sequence[StepInput],
     ) -> None:
         """`width` is of the logits."""
-        self.images = images
+        self._inputs = inputs
         self._model = model
         self._device = target.device
         self._block_size = capacity.block_size
@@ -57,9 +54,6 @@ class Runner:
         arrays = dict(self._staging.arrays)
         tokens, sequences, outputs = (Rows(**vars(arrays.pop(name))) for name in _COUNTS)
         self._step = Step(tokens, sequences, outputs, images=None, **arrays)
-        self._adapters = adapters
-        if adapters:
-            adapters.attach(self._step)
         self.logits = self._device.allocate((limits.outputs, width), target.activation_dtype)
         self._live_logits = [self.logits[:count] for count in range(len(self.logits) + 1)]
         self._forward = partial(model.forward, self._step, self.logits)
@@ -85,29 +79,26 @@ class Runner:
         `carry` fills in the token ids that are still being drawn.
         """
         batch = self._batch_of(chunks)
-        self.launch(batch, carry, self.images.stage(chunks, self._step) if self.images else None)
+        self.launch(batch, carry)
         return self._live_logits[len(batch.output_rows)]
 
-    def launch(
-        self,
-        batch: Batch,
-        carry: Callable[[Tensor], None] | None = None,
-        with_images: Step | None = None,
-    ) -> None:
-        num_tokens, num_outputs = len(batch.token_ids), len(batch.output_rows)
-        if with_images:
-            self._prepare(None)
-            forward: Callable[[], None] = partial(self._model.forward, with_images, self.logits)
-        else:
-            size = self._size(num_tokens, max(len(batch.context_lens), num_outputs))
-            forward = self._prepare(size)
-        self._describe(batch)
+    def launch(self, batch: Batch, carry: Callable[[Tensor], None] | None = None) -> None:
+        num_tokens = len(batch.token_ids)
+        num_outputs = max(len(batch.context_lens), len(batch.output_rows))
+        replay = self._prepare(None if batch.eager else self._size(num_tokens, num_outputs))
+        step = self._describe(batch)
         if carry:
-            carry(self._step.token_ids.device[:num_tokens])
-        forward()
+            carry(step.token_ids.device[:num_tokens])
+        if replay:
+            replay()
+        else:
+            self._model.forward(step, self.logits)
 
     def _batch_of(self, chunks: list[Chunk]) -> Batch:
-        return Batch.of(chunks, self._block_size, self._adapters.slot_of if self._adapters else {})
+        batch = Batch.of(chunks, self._block_size)
+        for each in self._inputs:
+            each.gather(chunks, batch)
+        return batch
 
     def _size(self, num_tokens: int, num_outputs: int) -> _Size | None:
         if not self._tape or not (tokens := self._device.recorded_rows(num_tokens)):
@@ -116,12 +107,12 @@ class Runner:
         outputs = self._device.recorded_rows(num_outputs) or tokens
         return tokens, min(outputs, tokens, self._limits.outputs)
 
-    def _prepare(self, size: _Size | None) -> Callable[[], None]:
-        """Set the step's bounds, and return what runs it."""
+    def _prepare(self, size: _Size | None) -> Replay | None:
+        """Set the step's bounds, and return its recording if it is to have one."""
         step = self._step
         if not (size and self._tape):
             step.tokens.bound = step.outputs.bound = step.sequences.bound = None
-            return self._forward
+            return None
         step.tokens.bound, step.outputs.bound = size
         step.sequences.bound = min(size[1], self._limits.sequences)
         if size not in self._replays:
@@ -129,7 +120,7 @@ class Runner:
             self._replays[size] = self._tape.record(self._forward, self._device)
         return self._replays[size]
 
-    def _describe(self, batch: Batch) -> None:
+    def _describe(self, batch: Batch) -> Step:
         step = self._step
         for array, values in (
             (step.tokens, [len(batch.token_ids)]),
@@ -146,8 +137,9 @@ class Runner:
         for index, blocks in enumerate(batch.block_tables):
             step.block_tables.host[index, : len(blocks)] = blocks
         self._upload(batch.block_tables)
-        if self._adapters:
-            self._adapters.describe(batch.adapter_slots, batch.query_starts, batch.output_rows)
+        for each in self._inputs:
+            step = each.stage(batch, step)
+        return step
 
     def _upload(self, block_tables: list[list[int]]) -> None:
         tables, count = self._step.block_tables, len(block_tables)

@@ -1,13 +1,14 @@
 """One token budget a step. Prefill and decode are the same thing, but for who goes first."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hotshoe.engine.blocks import BlockPool
 from hotshoe.engine.capacity import StepLimits
 from hotshoe.engine.queue import WaitingQueue
 from hotshoe.engine.sequence import Chunk, Sequence
+from hotshoe.engine.supplier import Supplier
 
 _PIECES_BESIDE_STREAMS = 8
 """Someone who is reading a reply waits for at most an eighth of a full step's prompts."""
@@ -34,13 +35,14 @@ class _Batch:
 
 
 class Scheduler:
-    def __init__(self, blocks: BlockPool, limits: StepLimits) -> None:
+    def __init__(
+        self, blocks: BlockPool, limits: StepLimits, suppliers: Collection[Supplier]
+    ) -> None:
         self.blocks = blocks
+        self.suppliers = suppliers
         self.waiting = WaitingQueue()
         self.running: list[Sequence] = []
         self.num_preemptions = 0
-        self.gates: list[Callable[[Sequence], bool]] = []
-        """The waiting sequences that one of them refuses are passed over."""
         self._limits = limits
         self._shares: Counter[int] = Counter()
         """Running sequences, by group."""
@@ -81,15 +83,16 @@ class Scheduler:
             passed.append(sequence)
         return min(passed, key=lambda sequence: self._shares[sequence.group], default=None)
 
-    def restart(self, blocks: BlockPool) -> None:
+    def restart(self) -> None:
         """Begin every sequence again on an empty cache."""
-        self.blocks = blocks
+        self.blocks.reset()
         for sequence in reversed(self.running):
             self.waiting.add(sequence, first=True)
         self.running.clear()
         self._shares.clear()
         for sequence in self.waiting:
             sequence.forget_cache()
+            del sequence.token_ids[sequence.num_known_tokens :]
 
     def _extend_running(self) -> None:
         index = 0
@@ -150,14 +153,11 @@ class Scheduler:
                 continue
             self.blocks.offer_prefix(sequence, batch.add(sequence, *room).end)
 
-    def _heads(self) -> Iterator[Sequence]:
-        return self._startable(self.waiting.heads())
-
     def _startable(self, sequences: Iterable[Sequence]) -> Iterator[Sequence]:
-        return filter(self._may_start if self.gates else None, sequences)
+        return filter(self._may_start if self.suppliers else None, sequences)
 
     def _may_start(self, sequence: Sequence) -> bool:
-        return all(gate(sequence) for gate in self.gates)
+        return all(supplier.may_start(sequence) for supplier in self.suppliers)
 
     def _has_seat(self) -> bool:
         return len(self.running) < self._limits.sequences
@@ -166,7 +166,7 @@ class Scheduler:
         return self._has_seat() and self.blocks.can_admit(sequence)
 
     def _admit(self, sequence: Sequence) -> bool:
-        # Asked again, as another's admission may have evicted a prefix that a gate counted on.
+        # Asked again, as another's admission may have evicted a prefix that a supplier counted on.
         if not (self._may_start(sequence) and self.blocks.admit(sequence)):
             return False
         self.waiting.remove(sequence)
@@ -174,6 +174,8 @@ class Scheduler:
             sequence.num_cached_tokens = sequence.num_computed_tokens
         self.running.append(sequence)
         self._shares[sequence.group] += 1
+        for supplier in self.suppliers:
+            supplier.note_start(sequence)
         return True
 
     def _preempt(self, sequence: Sequence) -> None:

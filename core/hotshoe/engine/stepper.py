@@ -23,5 +23,9 @@ class Stepper(ABC):
         Once they have been taken, the result starts to fetch this step's.
         """
 
+    def count_guesses(self) -> tuple[int, int]:
+        """How many tokens speculation has tried, and how many were right."""
+        return 0, 0
+
     def restart(self) -> None:  # noqa: B027
         """Forget whatever a step that failed may have left half done."""

@@ -8,10 +8,12 @@ import torch
 from humanize import naturalsize
 from torch import Tensor
 
+from hotshoe.engine.batch import Batch, StepInput
 from hotshoe.engine.capacity import StepLimits
 from hotshoe.engine.lora.layout import Layout, Packed
 from hotshoe.engine.lora.shares import layouts_of_others
 from hotshoe.engine.ranks.team import ALONE, Command, Team
+from hotshoe.engine.sequence import Chunk
 from hotshoe.engine.staging import Staging
 from hotshoe.errors import ConfigError
 from hotshoe.spec import AdapterTiles, Binder, Device, LoraTarget, Mirrored, RowKernel, Rows, Step
@@ -26,7 +28,7 @@ class Put(Command):
     packed: Packed
 
 
-class Bank:
+class Bank(StepInput):
     """Its memory is allocated once the model has named all its layers."""
 
     def __init__(self, device: Device, layout: Layout, num_slots: int, team: Team = ALONE) -> None:
@@ -34,7 +36,7 @@ class Bank:
         self.num_slots = num_slots
         self._device = device
         self._team = team
-        self.slot_of: dict[str, int] = {}
+        self._slot_of: dict[str, int] = {}
         """By digest."""
 
     def bind(self, binder: Binder, targets: Sequence[LoraTarget], num_inputs: int) -> RowKernel:
@@ -72,9 +74,6 @@ class Bank:
             for name in ("tokens", "outputs")
         )
 
-    def attach(self, step: Step) -> None:
-        step.tokens.adapters, step.outputs.adapters = self._tokens, self._outputs
-
     def put(self, slot: int, digest: str, packed: Packed) -> None:
         """A step that is still under way is not disturbed: the copies queue up behind it."""
         for rank, share in enumerate(packed.shares, 1):
@@ -82,14 +81,20 @@ class Bank:
         self._device.copy_to_device(self._weights[slot, : len(packed.weights)], packed.weights)
         self._device.copy_to_device(self._places.device[slot], packed.places)
         self._places.host[slot] = packed.places.numpy()
-        self.slot_of = {key: at for key, at in self.slot_of.items() if at != slot}
-        self.slot_of[digest] = slot
+        self._slot_of = {key: at for key, at in self._slot_of.items() if at != slot}
+        self._slot_of[digest] = slot
 
-    def describe(self, slots: list[int], query_starts: list[int], output_rows: list[int]) -> None:
-        """`slots` is by sequence."""
+    def gather(self, chunks: list[Chunk], batch: Batch) -> None:
+        adapters = (chunk.sequence.request.adapter for chunk in chunks)
+        batch.adapter_slots = [self._slot_of[each.digest] if each else -1 for each in adapters]
+
+    def stage(self, batch: Batch, step: Step) -> Step:
         by_row: list[int] = []
-        for slot, (start, end) in zip(slots, pairwise(query_starts), strict=True):
+        spans = pairwise(batch.query_starts)
+        for slot, (start, end) in zip(batch.adapter_slots, spans, strict=True):
             by_row += [slot] * (end - start)
         self._tokens.arrange(by_row)
-        self._outputs.arrange(by_row[row] for row in output_rows)
+        self._outputs.arrange(by_row[row] for row in batch.output_rows)
         self._staging.to_device()
+        step.tokens.adapters, step.outputs.adapters = self._tokens, self._outputs
+        return step

@@ -6,11 +6,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from hotshoe.adapters.files import naming_adapter
 from hotshoe.engine.lora.layout import Layout, Packed
 from hotshoe.engine.lora.reading import read_updates
-from hotshoe.errors import CheckpointError
+from hotshoe.errors import CheckpointError, ConfigError
 from hotshoe.messages import Adapter
 from hotshoe.spec import host_memory
 
 _SHARE_OF_MEMORY = 0.1
+
+
+class NoStore:
+    """Of an engine without LoRA."""
+
+    def fetch(self, adapter: Adapter) -> Future[Packed]:
+        raise ConfigError("this engine has no room for LoRA adapters: pass enable_lora=True")
+
+    def forget(self, digest: str) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Store:

@@ -8,7 +8,8 @@ from hotshoe.engine.lora.bank import Bank
 from hotshoe.engine.lora.layout import Packed
 from hotshoe.engine.lora.store import Store
 from hotshoe.engine.queue import WaitingQueue
-from hotshoe.engine.sequence import Chunk, Sequence
+from hotshoe.engine.sequence import Sequence
+from hotshoe.engine.supplier import Supplier
 from hotshoe.messages import Adapter
 
 _IDLE_WAIT_SECONDS = 0.005
@@ -28,7 +29,7 @@ class _Turn:
     """Another adapter waits for this slot."""
 
 
-class Turns:
+class Turns(Supplier):
     """A turn that is ending still starts up to `quota` of the sequences that it began with."""
 
     def __init__(self, bank: Bank, store: Store, quota: int) -> None:
@@ -47,10 +48,9 @@ class Turns:
         return bool(turn and not turn.load and (not turn.ending or self._owes(turn, sequence)))
 
     def advance(self, running: list[Sequence], waiting: WaitingQueue) -> dict[Sequence, str]:
-        """Call it before each step. Returns the sequences whose adapters failed, and why."""
         busy = {adapter.digest for _, adapter in _with_adapters(running)}
         wanted: dict[str, Adapter] = {}
-        for sequence, adapter in _with_adapters(sorted(waiting.heads(), key=lambda s: s.arrival)):
+        for sequence, adapter in _with_adapters(waiting.oldest_heads):
             wanted.setdefault(adapter.digest, adapter)
             if (turn := self._turns.get(adapter.digest)) and self._owes(turn, sequence):
                 busy.add(adapter.digest)
@@ -67,14 +67,14 @@ class Turns:
             turn.ending = index < len(self._line)
 
         loads = [turn.load for turn in self._turns.values() if turn.load]
-        if loads and not running and not any(map(self.may_start, waiting.heads())):
+        if loads and not running and not any(map(self.may_start, waiting.oldest_heads)):
             wait(loads, _IDLE_WAIT_SECONDS, FIRST_COMPLETED)
         return self._fill_slots(waiting) if loads else {}
 
-    def note(self, chunks: list[Chunk]) -> None:
-        for sequence, adapter in _with_adapters(chunk.sequence for chunk in chunks):
-            if len(started := self._turns[adapter.digest].started) < self._quota:
-                started.add(sequence.arrival)
+    def note_start(self, sequence: Sequence) -> None:
+        adapter = sequence.request.adapter
+        if adapter and len(started := self._turns[adapter.digest].started) < self._quota:
+            started.add(sequence.arrival)
 
     def _owes(self, turn: _Turn, sequence: Sequence) -> bool:
         is_due = sequence.arrival <= turn.last_arrival and len(turn.started) < self._quota

@@ -12,7 +12,7 @@ from torch import Tensor
 from hotshoe.engine.batch import Batch
 from hotshoe.engine.ranks.team import Command, Team
 from hotshoe.engine.runner import Runner
-from hotshoe.engine.sequence import Chunk
+from hotshoe.engine.sequence import Chunk, count_tokens
 
 _PASSES_IN_A_STEP = 64
 """A full step's arithmetic takes about as long as reading the weights this many times."""
@@ -33,7 +33,7 @@ def cut(chunks: list[Chunk], count: int) -> list[list[Chunk]]:
     """Equal runs of tokens. They stay in order, so K and V are written before they are read."""
     if count == 1:
         return [chunks]
-    total = sum(chunk.end - chunk.start for chunk in chunks)
+    total = count_tokens(chunks)
     parts, rest = [], chunks[::-1]
     for first, end in pairwise(total * index // count for index in range(count + 1)):
         part, room = [], end - first
@@ -64,7 +64,7 @@ class SharedRunner(Runner):
         self._joined_logits = [joined[:count] for count in range(len(joined) + 1)]
 
     def run(self, chunks: list[Chunk], carry: Callable[[Tensor], None] | None = None) -> Tensor:
-        num_tokens = sum(chunk.end - chunk.start for chunk in chunks)
+        num_tokens = count_tokens(chunks)
         count = count_parts(num_tokens, self._team.shard.num_stages, self._device.step_tokens)
         batches = [self._batch_of(part) for part in cut(chunks, count)]
         if carry:

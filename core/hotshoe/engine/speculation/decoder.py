@@ -49,6 +49,9 @@ class SpeculativeDecoder(Decoder):
             partial(self._verify, logits, chunks, widened, masks(), started), urgent=True
         )
 
+    def count_guesses(self) -> tuple[int, int]:
+        return self._drafter.num_guesses, self._drafter.num_right_guesses
+
     def restart(self) -> None:
         self._drafter.restart()
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from hotshoe.engine.blocks import BlockPool
 from hotshoe.engine.constraints import NO_MASKS
 from hotshoe.engine.loading import LoadedModel
 from hotshoe.engine.sampler import Sampler
@@ -26,16 +25,15 @@ class _Shadow:
 
 
 class DraftModel:
-    def __init__(self, model: LoadedModel, cache_prefixes: bool) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         assert isinstance(model.sampler, Sampler)
         self._model = model
         self._sampler = model.sampler
-        self._cache_prefixes = cache_prefixes
+        self._blocks = model.blocks
         self._shadows: dict[Sequence, _Shadow] = {}
-        self.restart()
 
     def restart(self) -> None:
-        self._blocks = BlockPool(self._model.storage, self._model.tiers, self._cache_prefixes)
+        self._blocks.reset()
         self._shadows.clear()
 
     def prepare(self, sequences: list[Sequence]) -> dict[Sequence, int]:

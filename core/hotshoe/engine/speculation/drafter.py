@@ -2,14 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from time import perf_counter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from hotshoe.engine.blocks import BlockPool
 from hotshoe.engine.loading import LoadedModel
 from hotshoe.engine.sequence import Chunk, Sequence, count_tokens
 from hotshoe.engine.speculation.costs import Costs
@@ -61,14 +60,12 @@ class _Draft:
 
 
 class Drafter:
-    def __init__(
-        self, target: LoadedModel, blocks: Callable[[], BlockPool], model: DraftModel | None
-    ) -> None:
+    def __init__(self, target: LoadedModel, model: DraftModel | None) -> None:
         self.costs = Costs()
         self.num_guesses = self.num_right_guesses = 0
         self._max_rows = target.limits.outputs
         self._vocab_size = target.info.vocab_size
-        self._blocks = blocks
+        self._blocks = target.blocks
         self._model = model
         self._lookups = WeakKeyDictionary[Sequence, Lookup]()
         self._trusts = WeakKeyDictionary[Sequence, Trust]()
@@ -97,7 +94,7 @@ class Drafter:
 
     def accept(self, sequence: Sequence, position: int) -> None:
         self.num_right_guesses += 1
-        self._blocks().offer_prefix(sequence, position + 1)
+        self._blocks.offer_prefix(sequence, position + 1)
 
     def restart(self) -> None:
         if self._model:
@@ -183,7 +180,7 @@ class Drafter:
     def _widen(self, chunk: Chunk, guesses: list[int]) -> Chunk:
         if not guesses:
             return chunk
-        end = self._blocks().stretch(chunk.sequence, chunk.end + len(guesses))
+        end = self._blocks.stretch(chunk.sequence, chunk.end + len(guesses))
         self.num_guesses += end - chunk.end
         outputs = range(chunk.outputs.start, end)
         return Chunk(chunk.sequence, chunk.start, end, outputs, tuple(guesses[: end - chunk.end]))

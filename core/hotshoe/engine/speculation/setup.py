@@ -46,6 +46,7 @@ def load_draft_model(
         max_num_batched_tokens=_STEP_TOKENS,
         kv_cache_memory=int(device.memory().free * _CACHE_SHARE),
         swap_space=0,
+        enable_prefix_caching=config.enable_prefix_caching,
         enforce_eager=config.enforce_eager,
         max_images_per_request=0,
     )
@@ -57,7 +58,7 @@ def load_draft_model(
         model = load_model(own, host, device, checkpoint)
         if model.info.pooling:
             raise ConfigError(f"{own.model} gives vectors, not tokens: name a model that generates")
-    return DraftModel(model, config.enable_prefix_caching)
+    return DraftModel(model)
 
 
 def _check_tokens(draft: dict[str, int], main: dict[str, int], config: EngineConfig) -> None:

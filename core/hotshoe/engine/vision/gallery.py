@@ -14,6 +14,7 @@ from torch import Tensor
 
 from hotshoe.engine.queue import WaitingQueue
 from hotshoe.engine.sequence import Sequence
+from hotshoe.engine.supplier import Supplier
 from hotshoe.engine.vision.encoder import Encoder, Encoding
 from hotshoe.messages import Image
 
@@ -31,7 +32,7 @@ class _Job(NamedTuple):
     encoding: Encoding
 
 
-class Gallery:
+class Gallery(Supplier):
     count_cached: Callable[[Sequence], int]
     """How many of a waiting sequence's tokens the prefix cache holds now."""
 
@@ -49,13 +50,14 @@ class Gallery:
     def may_start(self, sequence: Sequence) -> bool:
         return not sequence.request.images or next(self._missing(sequence), None) is None
 
-    def advance(self, waiting: WaitingQueue, idle: bool) -> None:
+    def advance(self, running: list[Sequence], waiting: WaitingQueue) -> dict[Sequence, str]:
         """Encode for about as long as a step's worth of patches takes to cross the tower."""
         # With nothing running, those that are ready must be waiting for something besides room.
-        room = math.inf if idle else _TOKENS_AHEAD
+        room = _TOKENS_AHEAD if running else math.inf
         self._under_way = {at: j for at, j in self._under_way.items() if j.sequence in waiting}
         spent = self._encode(waiting, room, self._step_tokens / 2, aside=True)
         self._encode(waiting, room, max(self._step_tokens - spent, 1), aside=False)
+        return {}
 
     def read(self, sequence: Sequence, image: Image, start: int, end: int) -> Tensor:
         """The embeddings of these positions of a running sequence, which reads each only once."""
@@ -105,7 +107,7 @@ class Gallery:
             most_tokens = min(self._encoder.most_tokens_aside, other.image.num_tokens / 2)
         taken = other and _key(other.sequence, other.image)
         # Heads first, or those behind one could hold all the room and never start.
-        heads = sorted(waiting.heads(), key=lambda sequence: sequence.arrival)
+        heads = waiting.oldest_heads
         for sequence in heads if aside else chain(heads, waiting):
             if not sequence.request.images:
                 continue

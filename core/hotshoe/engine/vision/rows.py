@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from hotshoe.engine.batch import Batch, ImagePart, StepInput
 from hotshoe.engine.sequence import Chunk
 from hotshoe.engine.staging import Staging
 from hotshoe.engine.vision.gallery import Gallery
@@ -23,7 +24,7 @@ def positions_of(chunk: Chunk) -> list[int]:
     return [*positions, *range(done - lag, chunk.end - lag)]
 
 
-class ImageSteps:
+class ImageSteps(StepInput):
     def __init__(self, gallery: Gallery, target: Target, num_rows: int, width: int) -> None:
         self.gallery = gallery
         self._device = target.device
@@ -32,31 +33,34 @@ class ImageSteps:
         self._staging = Staging(self._device, arrays)
         self._embeddings = self._device.allocate((2 * num_rows, width), target.activation_dtype)
 
-    def stage(self, chunks: list[Chunk], step: Step) -> Step | None:
-        """`step`, with the parts of images that the chunks hold. None if they hold none."""
-        parts, first_row = [], 0
-        for chunk in chunks:
-            images = chunk.sequence.request.images
+    def gather(self, chunks: list[Chunk], batch: Batch) -> None:
+        for chunk, first_row in zip(chunks, batch.query_starts, strict=False):
+            if not (images := chunk.sequence.request.images):
+                continue
+            batch.positions[first_row : first_row + chunk.end - chunk.start] = positions_of(chunk)
             for image in images:
                 start, end = max(chunk.start, image.start), min(chunk.end, image.end)
                 if start < end:
                     embeddings = self.gallery.read(chunk.sequence, image, start, end)
-                    places = np.divmod(np.arange(start, end) - image.start, image.width)
-                    parts.append((first_row + start - chunk.start, embeddings, places))
-            if images and chunk.end >= images[-1].end:
+                    row, offset = first_row + start - chunk.start, start - image.start
+                    batch.image_parts.append(ImagePart(row, embeddings, offset, image.width))
+                    batch.eager = True
+            if chunk.end >= images[-1].end:
                 self.gallery.release(chunk.sequence)
-            first_row += chunk.end - chunk.start
-        if not parts:
-            return None
 
+    def stage(self, batch: Batch, step: Step) -> Step:
+        if not batch.image_parts:
+            return step
         sources, rows, columns = self._staging.arrays.values()
         sources.host[:] = np.arange(self._num_rows)
         rows.host[:] = columns.host[:] = 0
-        for row, embeddings, places in parts:
+        for row, embeddings, offset, width in batch.image_parts:
             span = slice(row, row + len(embeddings))
             self._device.copy_to_device(self._embeddings[self._num_rows :][span], embeddings)
             sources.host[span] += self._num_rows
-            rows.host[span], columns.host[span] = places
+            rows.host[span], columns.host[span] = np.divmod(
+                np.arange(len(embeddings)) + offset, width
+            )
         self._staging.to_device()
         positions = GridPositions(step.positions.host, step.positions.device, rows, columns)
         return replace(step, positions=positions, images=ImageRows(self._embeddings, sources))
