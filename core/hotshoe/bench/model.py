@@ -8,7 +8,7 @@ from hotshoe.bench.limits import ModelCost
 from hotshoe.bench.prompts import SMALL_VOCABULARY
 from hotshoe.bench.storage import stored_matrices, with_matrices
 from hotshoe.checkpoint import open_checkpoint
-from hotshoe.config import DTYPES, KV_CACHE_DTYPES, EngineConfig
+from hotshoe.config import DTYPES, KV_CACHE_DTYPES, EngineConfig, dtype_name
 from hotshoe.host import Host, Plugins
 from hotshoe.spec import Checkpoint, CheckpointNeed, Source, TokenizerSpec
 
@@ -64,7 +64,7 @@ def inspect_model(config: EngineConfig) -> LocalModel:
         cost = cost.resized(file_bytes)
     return LocalModel(
         checkpoint.config.get("vocab_size", SMALL_VOCABULARY),
-        str(dtype).removeprefix("torch."),
+        dtype_name(dtype),
         cost,
         file_bytes,
         checkpoint.tokenizer,

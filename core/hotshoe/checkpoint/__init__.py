@@ -19,8 +19,8 @@ def open_checkpoint(host: Host, config: EngineConfig) -> Checkpoint:
         )
     except NoOfferError as error:
         is_gguf = source.files_of_kind(".gguf", b"GGUF")
-        advice = _install_advice(host, "gguf", "reads GGUF files") if is_gguf else ""
-        raise CheckpointError(f"{error}{advice}") from None
+        advice = host.plugins.advice("gguf") if is_gguf else []
+        raise CheckpointError(". ".join([str(error), *advice])) from None
 
     need = QuantizationNeed(checkpoint, config.quantization and config.quantization.lower())
     if not need.stored and need.requested in (None, checkpoint.quantization):
@@ -28,12 +28,5 @@ def open_checkpoint(host: Host, config: EngineConfig) -> Checkpoint:
     try:
         return host.quantization(need)
     except NoOfferError as error:
-        advice = _install_advice(host, "quant", "reads quantized checkpoints and quantizes at load")
-        raise CheckpointError(f"{error}{advice}") from None
-
-
-def _install_advice(host: Host, plugin: str, ability: str) -> str:
-    if any(status.name == plugin and not status.is_broken for status in host.plugins.statuses):
-        return ""
-    command = f"`pip install ./plugins/{plugin}`"
-    return f". hotshoe-{plugin} {ability}: run {command} in Hotshoe's repository"
+        advice = host.plugins.advice("quant")
+        raise CheckpointError(". ".join([str(error), *advice])) from None

@@ -3,6 +3,7 @@
 import logging
 
 import torch
+from humanize import naturalsize
 
 from hotshoe.config import EngineConfig
 from hotshoe.spec import Checkpoint, Device
@@ -21,8 +22,8 @@ def warn_if_too_large(
         size = size * dtype.itemsize // checkpoint.dtype.itemsize
     if size > (free := device.memory().free):
         logger.warning(
-            "The weights take %.1f GiB, and only %.1f GiB is free, so loading may fail or be "
+            "The weights take %s, and only %s is free, so loading may fail or be "
             "killed: free some memory, or use a smaller or quantized model",
-            size / 2**30,
-            free / 2**30,
+            naturalsize(size, binary=True),
+            naturalsize(free, binary=True),
         )

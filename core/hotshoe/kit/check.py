@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 from tqdm import tqdm
 
-from hotshoe.config import DTYPES, EngineConfig
+from hotshoe.config import DTYPES, EngineConfig, dtype_name
 from hotshoe.diagnosis import diagnose
 from hotshoe.errors import ConfigError
 from hotshoe.host import Plugins
@@ -82,7 +82,7 @@ def _check_import(name: str) -> bool:
 
 def _check_cases(subject: Subject, cases: Sequence[Case]) -> bool:
     target, totals = subject.target, Counter[str]()
-    dtype = str(target.dtype).removeprefix("torch.")
+    dtype = dtype_name(target.dtype)
     print(f"\nConformance, in {dtype} on the {target.device.kind} device", flush=True)
     order, unoffered = list(dict.fromkeys(case.op for case in cases)), []
     by_op = sorted(cases, key=lambda case: order.index(case.op))

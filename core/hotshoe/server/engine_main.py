@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hotshoe.config import EngineConfig
+from hotshoe.config import EngineConfig, dtype_name
 from hotshoe.errors import EngineError, HotshoeError
 from hotshoe.logs import log_to_stderr
 from hotshoe.memory import lack_of_memory_explained
@@ -43,7 +43,7 @@ def _setup(engine: Engine) -> Setup:
     for choice in engine.host.choices:
         if choice.plugin and choice.need not in plugins.setdefault(choice.plugin, []):
             plugins[choice.plugin].append(choice.need)
-    dtype = str(engine.model.target.dtype).removeprefix("torch.")
+    dtype = dtype_name(engine.model.target.dtype)
     return Setup(engine.device.kind, dict(engine.device.describe()), dtype, plugins)
 
 

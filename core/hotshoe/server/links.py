@@ -8,6 +8,7 @@ from typing import Protocol
 
 from hotshoe.config import EngineConfig
 from hotshoe.errors import ConfigError
+from hotshoe.installing import install_advice
 
 # Not a hook: to ask those is to import every plugin, and torch with them, in the HTTP process.
 _ENTRY_POINT_GROUP = "hotshoe.replicas"
@@ -65,6 +66,5 @@ def find_launcher() -> Launcher:
         launcher: Launcher = entry.load()
         return launcher
     raise ConfigError(
-        "replicas and extra models need the hotshoe-ray plugin: run `pip install ./plugins/ray` "
-        "in Hotshoe's repository"
+        f"replicas and extra models need the hotshoe-ray plugin: {install_advice('./plugins/ray')}"
     )

@@ -16,6 +16,7 @@ import uvicorn
 import uvloop
 
 from hotshoe.errors import ConfigError
+from hotshoe.installing import install_advice
 from hotshoe.server.admission import Admission
 from hotshoe.server.app import create_app
 from hotshoe.server.connection import Connection
@@ -158,10 +159,8 @@ def _sinks(settings: ServerSettings) -> list[_Sink]:
     try:
         from hotshoe.server.tracing import Tracer
     except ModuleNotFoundError:
-        raise ConfigError(
-            "--otlp-traces-endpoint needs the otel extra: run `pip install '.[otel]'` in "
-            "Hotshoe's repository"
-        ) from None
+        advice = install_advice("'.[otel]'")
+        raise ConfigError(f"--otlp-traces-endpoint needs the otel extra: {advice}") from None
     return [log, Tracer(settings.otlp_traces_endpoint).trace]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from hotshoe.config import dtype_name
 from hotshoe.testing.shapes import tensor_shapes
 from hotshoe.testing.tiny_families import CONFIGS
 from hotshoe.testing.tiny_tokenizer import END_OF_TURN_ID, NUM_TOKENS, write_tokenizer
@@ -41,7 +42,7 @@ def tiny_model(
         "bos_token_id": None,
         "pad_token_id": None,
         "eos_token_id": END_OF_TURN_ID,
-        "torch_dtype": str(dtype).removeprefix("torch."),
+        "torch_dtype": dtype_name(dtype),
     }
     config = {key: value for key, value in (config | config_overrides).items() if key not in omit}
     generation_config = {"eos_token_id": config.get("eos_token_id")}

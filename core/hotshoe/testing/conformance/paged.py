@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from unittest import SkipTest
 
 import torch
+from humanize import naturalsize
 from torch import Tensor
 
 from hotshoe.spec import Attention, CacheOffer, Mirrored, Rows, Step, Target
@@ -111,7 +112,7 @@ class PagedCache:
             self.tables.append([*borrowed, *itertools.islice(unassigned, count - shared)])
         num_blocks = max(blocks) + 2
         if (num_bytes := num_blocks * offer.layout.block_bytes) > target.device.memory().free:
-            raise SkipTest(f"needs {num_bytes / 2**30:.1f} GiB of free memory on the device")
+            raise SkipTest(f"needs {naturalsize(num_bytes, binary=True)} free on the device")
         self.tensor = self.backend.allocate(num_blocks, 1 if far else 2)[-1]
         self.blocks = blocks
         self.spares = sorted({block + side for block in blocks for side in (-1, 1)})
