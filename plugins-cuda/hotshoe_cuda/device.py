@@ -70,7 +70,7 @@ class CudaGpu(Accelerator):
         if self._virtual and part.numel():
             steps = zip(part.shape, part.stride(), strict=True)
             span = 1 + sum((size - 1) * stride for size, stride in steps)
-            self._virtual.commit(part.data_ptr(), span * part.element_size())
+            self._virtual.commit(part, span * part.element_size())
 
     def allocate_host(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         num_bytes = math.prod(shape) * dtype.itemsize
@@ -122,7 +122,7 @@ class CudaGpu(Accelerator):
             # Triton refuses a pointer to memory that is not mapped, as a new cache's is.
             for value in arguments.values():
                 if isinstance(value, Tensor):
-                    virtual.commit(value.data_ptr(), 1)
+                    virtual.commit(value, 1)
             triton_launcher(kernel, grid, arguments, **options)
 
         return launch

@@ -58,20 +58,19 @@ class VirtualMemory:
         weakref.finalize(tensor.untyped_storage(), self._release, address).atexit = False
         return tensor.view(dtype).view(tuple(shape))
 
-    def commit(self, address: int, num_bytes: int) -> None:
-        """Map zeros wherever a reservation has no memory in this range, or raise `MemoryError`."""
-        for reservation in list(self._reservations.values()):
-            offset, mapped = address - reservation.address, reservation.mapped
-            if not 0 <= offset < reservation.size:
-                continue
-            stop, end = offset // self._page, math.ceil((offset + num_bytes) / self._page)
-            while (start := mapped.find(0, stop, end)) >= 0:
-                stop = mapped.find(1, start, end)
-                stop = end if stop < 0 else stop
-                mapping = reservation.address + start * self._page, (stop - start) * self._page
-                self._fill(*mapping)
-                reservation.mappings.append(mapping)
-                mapped[start:stop] = b"\1" * (stop - start)
+    def commit(self, part: Tensor, num_bytes: int) -> None:
+        """Map zeros wherever these bytes from its start have no memory, or raise `MemoryError`."""
+        if not (reservation := self._reservations.get(part.untyped_storage().data_ptr())):
+            return
+        offset, mapped = part.data_ptr() - reservation.address, reservation.mapped
+        stop, end = offset // self._page, math.ceil((offset + num_bytes) / self._page)
+        while (start := mapped.find(0, stop, end)) >= 0:
+            stop = mapped.find(1, start, end)
+            stop = end if stop < 0 else stop
+            mapping = reservation.address + start * self._page, (stop - start) * self._page
+            self._fill(*mapping)
+            reservation.mappings.append(mapping)
+            mapped[start:stop] = b"\1" * (stop - start)
 
     def _fill(self, address: int, size: int) -> None:
         for _ in range(2):

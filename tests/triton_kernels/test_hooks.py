@@ -61,6 +61,15 @@ def test_refuses_bfloat16_without_its_arithmetic():
         assert "--dtype float16" in answer.reason
 
 
+def test_no_tensor_holds_more_than_one_layers_cache():
+    """An Arc A770 has 16 GiB, and refuses a tensor of 4."""
+    (offer,) = hotshoe_triton.hotshoe_cache_backends(
+        ATTENTION.cache, Target(Interpreter(), torch.half)
+    )
+    caches = offer.build().allocate(3, 4)
+    assert len({cache.untyped_storage().data_ptr() for cache in caches}) == 4
+
+
 def test_attention_refuses_another_layout():
     *others, attention = answers(Target(Interpreter(), torch.half), replace(PLAIN, name="panels"))
     assert "not panels" in attention.reason

@@ -65,8 +65,8 @@ class IpexCache:
         self._store = ops.reshape_and_cache_flash if on_xpu else ops.reshape_and_cache
 
     def allocate(self, num_blocks: int, num_layers: int) -> Sequence[Tensor]:
-        shape = (num_layers, num_blocks, *_block_shape(self._need, self._target))
-        return self._target.device.reserve(shape, self._target.dtype).unbind()
+        shape = (num_blocks, *_block_shape(self._need, self._target))
+        return [self._target.device.reserve(shape, self._target.dtype) for _ in range(num_layers)]
 
     def write(self, cache: Tensor, key: Tensor, value: Tensor, step: Step) -> None:
         # IPEX skips no slot, so it sees only the live rows.

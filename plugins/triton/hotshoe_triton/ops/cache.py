@@ -35,8 +35,9 @@ class PlainCache:
         }
 
     def allocate(self, num_blocks: int, num_layers: int) -> Sequence[Tensor]:
-        shape = (num_layers, num_blocks, *self._block_shape)
-        return self._backend.gpu.reserve(shape, self._dtype).unbind()
+        # Not one tensor for all layers: an Arc A-series GPU refuses any of 4 GiB or more.
+        shape = (num_blocks, *self._block_shape)
+        return [self._backend.gpu.reserve(shape, self._dtype) for _ in range(num_layers)]
 
     def write(self, cache: Tensor, key: Tensor, value: Tensor, step: Step) -> None:
         block_heads = ceil_div(BLOCK, self.constants["BLOCK_HEAD"])
