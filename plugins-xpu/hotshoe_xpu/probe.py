@@ -13,6 +13,10 @@ from hotshoe_xpu.driver import list_gpus
 
 
 def probe(library: str) -> Callable[[], Device]:
+    # PyTorch goes first. Its runtime asks for the part of the driver that reports free memory,
+    # which only the first to initialize Level Zero can do.
+    if is_available := torch.xpu.is_available():
+        torch.xpu.init()
     gpus = sorted(list_gpus(library), key=lambda gpu: gpu.integrated)
     if not torch.version.xpu:
         raise UnusableError(
@@ -20,7 +24,7 @@ def probe(library: str) -> Callable[[], Device]:
             f"{gpus[0].name}: run `uv pip install --torch-backend xpu --reinstall-package torch "
             "torch`"
         )
-    if not torch.xpu.is_available():
+    if not is_available:
         raise UnusableError(
             f"Level Zero sees the {gpus[0].name}, but PyTorch does not: update Intel's compute "
             "runtime, unset ONEAPI_DEVICE_SELECTOR, and use a shell without oneAPI's setvars.sh"

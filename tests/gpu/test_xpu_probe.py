@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import hotshoe_xpu
-from hotshoe.spec import PlatformNeed
+from hotshoe.spec import Offer, PlatformNeed
 from hotshoe_xpu import declarations, driver
 from tests.gpu.fakes import check_against_header
 
@@ -33,6 +33,7 @@ def xpu_torch(monkeypatch):
     properties = SimpleNamespace(name="Fake Arc", driver_version="1.6.32567")
     monkeypatch.setattr(torch.version, "xpu", "20250101")
     monkeypatch.setattr(torch.xpu, "is_available", lambda: True)
+    monkeypatch.setattr(torch.xpu, "init", lambda: None)
     monkeypatch.setattr(torch.xpu, "current_device", lambda: 0)
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda _: properties)
 
@@ -85,6 +86,12 @@ def test_a_torch_without_xpu(ask, monkeypatch):
 def test_a_torch_that_sees_no_gpu(ask, xpu_torch, monkeypatch):
     monkeypatch.setattr(torch.xpu, "is_available", lambda: False)
     assert "but PyTorch does not" in ask().reason
+
+
+def test_pytorch_is_the_first_to_initialize_the_driver(ask, xpu_torch, monkeypatch):
+    """It sets ZES_ENABLE_SYSMAN, which the driver reads once. The fake has such a variable too."""
+    monkeypatch.setattr(torch.xpu, "init", lambda: monkeypatch.setenv("FAKE_DEVICES", "d"))
+    assert isinstance(ask(devices=""), Offer)
 
 
 @pytest.mark.parametrize("age", ["new", "old driver", "old loader"])
