@@ -36,13 +36,16 @@ def test_a_step_is_warmed_up_then_captured_on_a_side_stream(kind, open_cuda):
     assert "begin on side in the first pool" in events
 
 
-def test_a_failed_capture_is_ended():
+def test_a_failed_capture_is_ended_and_its_graph_kept():
+    """Freeing any graph frees the cuBLAS workspace that the others replay into."""
     device, outcomes = open_xpu(), iter([1, 0])
     with pytest.raises(ZeroDivisionError):
         device.capture(lambda: 1 / next(outcomes))
-    assert device.runtime.events[-1] == "end"
+    assert device.runtime.events[-2:] == ["end", "default waits for side"]
     assert device.runtime.current.name == "default"
     assert gc.isenabled()
+    device.capture(lambda: None)
+    assert "begin on side in the first pool" in device.runtime.events
 
 
 def test_closing_a_broken_device_hides_no_error():

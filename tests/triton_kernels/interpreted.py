@@ -1,7 +1,7 @@
 """What runs in the interpreter's process. Triton reads its switch when it is first imported."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from operator import index
 from unittest import mock
@@ -9,8 +9,10 @@ from unittest import mock
 import numpy as np
 import torch
 
+import hotshoe_triton
 from hotshoe.config import EngineConfig
 from hotshoe.engine import Engine
+from hotshoe.spec import DenseWeight, Expert, Experts, Rows, Target
 from hotshoe.testing import Subject, conformance_cases
 from hotshoe_triton.interpreter import Interpreter
 from tests.engine.harness import run
@@ -99,6 +101,27 @@ def check_case(name, dtype, quick=True, **architecture):
 def check_case_with(constant, value, *case):
     with mock.patch(constant, value):
         return check_case(*case)
+
+
+def experts_around_an_interruption():
+    """The results of the same call, before and after one that is stopped between its launches."""
+    _configure("float16", {})
+    torch.manual_seed(0)
+    stack = tuple(Expert(*map(DenseWeight, torch.randn(3, 16, 16).half())) for _ in range(2))
+    need, target = Experts(stack, 1, "silu", renormalize=True), Target(Interpreter(), torch.half)
+    (offer,) = hotshoe_triton.hotshoe_kernels(need, target)
+    kernel, count = offer.build(), torch.tensor([16], dtype=torch.int32)
+    # With room for the pairs that a fault would misplace.
+    before, after, x = torch.randn(3, 32, 16).half()
+    # Counted twice, the first expert's rows would take both of the launch's tiles.
+    scores = torch.eye(2).half()[[0] * 15 + [1]]
+    inputs = x, scores, Rows(count.numpy(), count)
+    kernel(before, *inputs)
+    stop = mock.patch("hotshoe_triton.ops.linear.Product.launch", side_effect=KeyboardInterrupt)
+    with stop, suppress(KeyboardInterrupt):
+        kernel(after, *inputs)
+    kernel(after, *inputs)
+    return before[:16].tolist(), after[:16].tolist()
 
 
 def generate(requests, asynchronous=False, **options):

@@ -4,7 +4,11 @@ import pytest
 
 from hotshoe.testing import conformance_cases
 from tests.triton_kernels.extent import EVERYTHING
-from tests.triton_kernels.interpreted import check_case, check_case_with
+from tests.triton_kernels.interpreted import (
+    check_case,
+    check_case_with,
+    experts_around_an_interruption,
+)
 
 REFUSED = ("triton refuses: fuses ", "triton refuses: takes only experts that have the same ")
 
@@ -59,6 +63,11 @@ def test_with_the_hardwares_float8(case, interpret):
 def test_with_other_tiles(case, capability, interpret):
     result = interpret(check_case, case, "float16", capability=capability)
     assert result.status == "passed", result.detail
+
+
+def test_experts_forget_an_interrupted_step(interpret):
+    before, after = interpret(experts_around_an_interruption)
+    assert after == before
 
 
 def test_with_every_tile_split(interpret):

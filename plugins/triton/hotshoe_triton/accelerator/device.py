@@ -58,7 +58,8 @@ class Accelerator(Gpu):
         self.step_tokens = 8192 if self._free_and_total()[1] >= _LARGE_MEMORY_BYTES else 2048
         self.float8_activations = _wants_float8_activations(hardware)
         self._capture_stream = runtime.Stream(where)
-        # They share a memory pool and cuBLAS's workspace, so none is freed before the others.
+        # They share a memory pool and cuBLAS's workspace, so none is freed before the others,
+        # not even one whose capture was interrupted.
         self._graphs: list[Any] = []
         self._cleanups: list[Callable[[], None]] = []
 
@@ -144,7 +145,7 @@ class Accelerator(Gpu):
                     run()
                 finally:
                     graph.capture_end()
-        self._graphs.append(graph)
+                    self._graphs.append(graph)
         return _Replay(graph, run)
 
     def measure_peaks(self, dtype: torch.dtype) -> Peaks:
@@ -188,9 +189,11 @@ class Accelerator(Gpu):
         """The default stream cannot be captured."""
         usual = self.runtime.current_stream(self.where)
         self._capture_stream.wait_stream(usual)
-        with self.runtime.stream(self._capture_stream):
-            yield
-        usual.wait_stream(self._capture_stream)
+        try:
+            with self.runtime.stream(self._capture_stream):
+                yield
+        finally:
+            usual.wait_stream(self._capture_stream)
 
     @cached_property
     def _launching(self) -> tuple[str, Launcher | str]:

@@ -47,9 +47,18 @@ class GroupedExperts:
         self._contract = stack([downs])
 
     def __call__(self, out: Tensor, x: Tensor, scores: Tensor, rows: Rows) -> None:
-        if not (extent := rows.extent):
+        if not rows.extent:
             return
-        backend, num_active, inner_width = self._backend, self._num_active, self._inner_width
+        try:
+            self._launch(out, x, scores, rows)
+        except BaseException:
+            # After Ctrl-C, say. Counts that are left would send the next step's pairs astray.
+            self._counts.zero_()
+            raise
+
+    def _launch(self, out: Tensor, x: Tensor, scores: Tensor, rows: Rows) -> None:
+        backend, extent = self._backend, rows.extent
+        num_active, inner_width = self._num_active, self._inner_width
         num_pairs, most_pairs, width = extent * num_active, len(x) * num_active, x.shape[1]
 
         def take(name: str, width: int, dtype: torch.dtype = x.dtype) -> Tensor:
