@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from hotshoe_cuda.driver import Driver, DriverError
 from hotshoe_cuda.memory import VirtualMemory
 from hotshoe_cuda.pinned import pinned_zeros
 from hotshoe_triton.accelerator.device import Accelerator, Hardware
+from hotshoe_triton.accelerator.launchers import Maker
 from hotshoe_triton.gpu import Launcher
 from hotshoe_triton.launch import triton_launcher
 
@@ -50,7 +51,7 @@ class CudaGpu(Accelerator):
             "KV memory": "mapped as it is used" if self._virtual else "allocated at start",
         }
 
-    def launchers(self) -> Mapping[str, Callable[[], Launcher | str]]:
+    def launchers(self) -> Mapping[str, Maker]:
         makers = {"driver": self._driver_launcher, "triton": self._triton_launcher}
         wanted = os.environ.get(LAUNCHER_VARIABLE)
         if wanted and wanted not in makers:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from hotshoe_triton.accelerator.device import Accelerator
+from hotshoe_triton.accelerator.launchers import Maker
 from hotshoe_triton.gpu import Launcher
 from hotshoe_triton.launch import triton_launcher
 
@@ -22,7 +23,7 @@ class XpuGpu(Accelerator):
         graphs = "yes" if self._has_graphs else "no: they need a newer PyTorch or driver"
         return {**super().describe(), "graphs": graphs}
 
-    def launchers(self) -> Mapping[str, Callable[[], Launcher | str]]:
+    def launchers(self) -> Mapping[str, Maker]:
         return {"triton": _triton_launcher}
 
     def recorded_rows(self, count: int) -> int | None:

@@ -183,7 +183,7 @@ def test_with_no_working_launcher_it_says_why(open_cuda, monkeypatch, caplog, se
 
 
 def test_without_triton_it_says_so(open_cuda, monkeypatch):
-    monkeypatch.setattr("hotshoe_triton.accelerator.device.find_spec", lambda name: None)
+    monkeypatch.setattr("hotshoe_triton.accelerator.launchers.find_spec", lambda name: None)
     assert "Triton is not installed: reinstall PyTorch's CUDA build" in open_cuda().launcher()
 
 

@@ -23,7 +23,7 @@ from tests.host.fakes import plugin_of, plugins_of
 
 @pytest.fixture
 def cuda_without_triton(open_cuda, monkeypatch):
-    monkeypatch.setattr("hotshoe_triton.accelerator.device.find_spec", lambda name: None)
+    monkeypatch.setattr("hotshoe_triton.accelerator.launchers.find_spec", lambda name: None)
     return plugin_of(
         hotshoe_platforms=lambda: [Offer("cuda", 1, open_cuda)],
         hotshoe_kernels=hotshoe_cuda.hotshoe_kernels,

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
-from subprocess import CalledProcessError
 from typing import Any
 
 import torch
@@ -20,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hotshoe.spec import ConfigError, Memory, Peaks, host_memory
+from hotshoe_triton.accelerator.launchers import Maker, first_working
 from hotshoe_triton.accelerator.peaks import measure_peaks
 from hotshoe_triton.gpu import Architecture, Gpu, Launcher
 
@@ -31,7 +30,6 @@ _BUCKETS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, *range(384, 1025, 128
 """Past the last, kernels take longer than Python takes to launch them."""
 _LARGEST_STAGED_BYTES = 16 << 20
 _LARGE_MEMORY_BYTES = 60 << 30
-_LONGEST_ERROR = 300
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Accelerator(Gpu):
         self._cleanups: list[Callable[[], None]] = []
 
     @abstractmethod
-    def launchers(self) -> Mapping[str, Callable[[], Launcher | str]]:
+    def launchers(self) -> Mapping[str, Maker]:
         """Ways to run Triton kernels, by name. The first that passes a trial is used."""
 
     @abstractmethod
@@ -116,13 +114,13 @@ class Accelerator(Gpu):
             destination.copy_(source)
             return
         # PyTorch reuses a pinned block only after the copies from it have finished.
-        staged = self._pinned(source.shape, source.dtype)
+        staged, source = self._pinned(source.shape, source.dtype), source.contiguous()
         ctypes.memmove(staged.data_ptr(), source.data_ptr(), source.nbytes)
         destination.copy_(staged, non_blocking=True)
 
     def copy_columns_to_device(self, destination: Tensor, source: Tensor, count: int) -> None:
         # PyTorch copies to a temporary on the device, and spreads the rows from there.
-        self.copy_to_device(destination[:, :count], source[:, :count].contiguous())
+        self.copy_to_device(destination[:, :count], source[:, :count])
 
     def start_copy_to_host(self, destination: Tensor, source: Tensor) -> Callable[[], None]:
         destination.copy_(source, non_blocking=True)
@@ -197,49 +195,10 @@ class Accelerator(Gpu):
 
     @cached_property
     def _launching(self) -> tuple[str, Launcher | str]:
-        """A description of the launcher, and the launcher or why there is none."""
-        name, launcher = self._first_working_launcher()
+        name, launcher = first_working(self.launchers(), self)
         if isinstance(launcher, str):
             logger.warning("The GPU runs slowly, on plain PyTorch kernels, since %s", launcher)
         return name, launcher
-
-    def _first_working_launcher(self) -> tuple[str, Launcher | str]:
-        makers = self.launchers()
-        if not find_spec("triton"):
-            return "no Triton", (
-                f"Triton is not installed: reinstall PyTorch's {self.kind.upper()} build with its "
-                "dependencies, which include the release of Triton that matches it"
-            )
-        reasons: list[str] = []
-        for name, make in makers.items():
-            launcher = self._tried(make)
-            if isinstance(launcher, str):
-                reasons.append(f"the {name} launcher does not work ({launcher})")
-                continue
-            if reasons:
-                logger.warning("Using the %s launcher, since %s", name, " and ".join(reasons))
-            from triton import __version__
-
-            return f"Triton {__version__}, through the {name} launcher", launcher
-        return "no launcher", " and ".join(reasons)
-
-    def _tried(self, make: Callable[[], Launcher | str]) -> Launcher | str:
-        try:
-            from hotshoe_triton.accelerator.trial import try_launcher
-
-            launcher = make()
-            if not isinstance(launcher, str):
-                try_launcher(launcher, self)
-        except CalledProcessError as error:
-            return (
-                f"Triton could not build it with {error.cmd[0]}: install the headers of Python "
-                "(python3-dev) and, for an Intel GPU, of Level Zero (libze-dev)"
-            )
-        except ConfigError:
-            raise
-        except Exception as error:  # Compilers and drivers raise every kind.
-            return " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_ERROR]
-        return launcher
 
 
 @dataclass(frozen=True)
