@@ -8,20 +8,18 @@ from torch import Tensor
 from hotshoe.spec import DenseWeight, Float8Weight, Gate, Projection, RmsNorm, Rows, Target, Weight
 from hotshoe_triton.accelerator.kernels import finish, round_to_float8
 from hotshoe_triton.backend import Backend, ceil_div, power_of_two, strided
-from hotshoe_triton.kernels.slabs import SLAB, look_up
-from hotshoe_triton.ops.matrices import Matrix, signature, stack_rows
+from hotshoe_triton.ops import linear
+from hotshoe_triton.ops.matrices import signature
 from hotshoe_triton.ops.rowwise import BLOCK, rms_norm
 
 FEW_DENSE_ROWS = 64
 """Up to here a product waits for its weights, and the Triton kernel needs fewer launches."""
 FEW_QUANTIZED_ROWS = 1024
 """Past here, expanding the weights once costs less than expanding them in every tile."""
-_EXPANDED_ROWS = 16
 
 
 def objection(need: Projection, target: Target) -> str | None:
-    if not isinstance(need.norm, RmsNorm | None) or not isinstance(need.gate, Gate | None):
-        return "fuses only an RMS norm and a gate"
+    """Of a need that the Triton kernel takes."""
     first, *others = need.linear.weights
     if any(signature(weight) != signature(first) for weight in others):
         return "multiplies weights of only one layout at a time"
@@ -44,27 +42,22 @@ def can_scale(weight: Weight, target: Target) -> bool:
 class Product:
     """`few_rows` is the Triton kernel for `need`. With `scaled`, inputs are rounded to FP8."""
 
-    def __init__(self, need: Projection, backend: Backend, few_rows: Any, scaled: bool) -> None:
+    def __init__(
+        self, need: Projection, backend: Backend, few_rows: linear.Product, scaled: bool
+    ) -> None:
         self._few_rows = few_rows
         self._backend = backend
-        self._matrix: Matrix = few_rows.matrix
+        self._matrix, self._bias = few_rows.matrix, few_rows.bias
         self._norm = rms_norm(need.norm, backend) if isinstance(need.norm, RmsNorm) else None
         self._activation = need.gate.activation if isinstance(need.gate, Gate) else None
         self._accumulate = need.accumulate
-        self._bias = None
-        if (bias := need.linear.bias) is not None:
-            parts = bias.split_with_sizes([weight.shape[0] for weight in need.linear.weights])
-            self._bias = backend.floats(stack_rows(parts, gated=bool(need.gate)))
 
         self._most_few = FEW_DENSE_ROWS
         if self._matrix.dense is None:
             self._most_few = FEW_QUANTIZED_ROWS
             height = torch.tensor([self._matrix.height], dtype=torch.int32)
             every_row = torch.arange(self._matrix.height, dtype=torch.int32)
-            self._selection: dict[str, Any] = {
-                "count": backend.gpu.upload(height),
-                "token_ids": backend.gpu.upload(every_row),
-            }
+            self._every_row = backend.gpu.upload(every_row), backend.gpu.upload(height)
         self._scales = self._matrix.arguments["scales"].float() if scaled else None
 
     def __call__(self, out: Tensor, x: Tensor, rows: Rows, /) -> None:
@@ -111,16 +104,7 @@ class Product:
         """Row-major weights, with their padding, for the length of one product."""
         matrix = self._matrix
         weights = like.new_empty((matrix.height, matrix.num_inputs))
-        self._backend.launch(
-            look_up,
-            (ceil_div(matrix.height, _EXPANDED_ROWS), ceil_div(matrix.num_inputs, SLAB.value)),
-            **strided(out=weights),
-            **self._selection,
-            width=matrix.num_inputs,
-            order=matrix.order,
-            BLOCK_ROWS=_EXPANDED_ROWS,
-            **matrix.arguments | changed,
-        )
+        matrix.expand_rows(self._backend, weights, *self._every_row, **changed)
         return weights
 
     def _finish(self, out: Tensor, product: Tensor) -> None:

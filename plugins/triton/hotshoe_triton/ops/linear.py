@@ -23,7 +23,6 @@ from hotshoe.spec import (
 )
 from hotshoe_triton.backend import Backend, ceil_div, strided
 from hotshoe_triton.kernels.projection import project
-from hotshoe_triton.kernels.slabs import SLAB, look_up
 from hotshoe_triton.ops.matrices import KINDS, Matrix, signature, stack_rows, upload_matrix
 from hotshoe_triton.ops.rowwise import gather_rows, rms_norm
 from hotshoe_triton.tiles import FLOAT32_DENSE, FLOAT32_QUANTIZED, ProductTile
@@ -31,7 +30,6 @@ from hotshoe_triton.tiles import FLOAT32_DENSE, FLOAT32_QUANTIZED, ProductTile
 _FUSED_NORM_ROWS = 16
 """Every program of a product norms the same rows, which is cheaper than a launch only for few."""
 _FEWEST_STEPS = 2
-_LOOKUP_ROWS = 16
 
 
 def objection(need: Linear | Projection | Embedding) -> str | None:
@@ -82,20 +80,10 @@ class EmbeddingTable:
 
     def lookup(self, out: Tensor, token_ids: Mirrored, rows: Rows) -> None:
         matrix = self.project.matrix
-        if matrix.dense is not None:
+        if matrix.dense is None:
+            matrix.expand_rows(self._backend, out[: rows.extent], token_ids.device, rows.device)
+        else:
             self._gather(out, matrix.dense, token_ids, rows)
-            return
-        self._backend.launch(
-            look_up,
-            (ceil_div(rows.extent, _LOOKUP_ROWS), ceil_div(matrix.num_inputs, SLAB.value)),
-            **strided(out=out),
-            count=rows.device,
-            token_ids=token_ids.device,
-            width=matrix.num_inputs,
-            order=matrix.order,
-            BLOCK_ROWS=_LOOKUP_ROWS,
-            **matrix.arguments,
-        )
 
 
 class Product:
@@ -110,11 +98,11 @@ class Product:
         if need.norm or matrix.order is not None:
             self._prepare = rms_norm(need.norm, backend, matrix.order)
 
-        bias = None
+        self.bias = None
         if linear.bias is not None:
             parts = linear.bias.split_with_sizes([weight.shape[0] for weight in linear.weights])
             stacked = stack_rows(parts, gated=gated)
-            bias = backend.floats(
+            self.bias = backend.floats(
                 torch.nn.functional.pad(stacked, (0, matrix.height - len(stacked)))
             )
 
@@ -128,7 +116,7 @@ class Product:
         self._arguments: dict[str, Any] = matrix.arguments | {
             "num_outputs": need.num_outputs,
             "num_inputs": matrix.num_inputs,
-            "bias": bias,
+            "bias": self.bias,
             "parts": backend.parts(
                 max(self._room(tile) * (tile.outputs + 1) * tile.rows for tile in splitting)
             ),

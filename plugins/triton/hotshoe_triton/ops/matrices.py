@@ -24,7 +24,7 @@ from hotshoe.spec import (
     Scales,
     Weight,
 )
-from hotshoe_triton.backend import Backend, ceil_div
+from hotshoe_triton.backend import Backend, ceil_div, strided
 from hotshoe_triton.kernels import projection, slabs
 
 KINDS = {
@@ -42,6 +42,7 @@ _TALLEST_TILE = 128
 _WIDEST_SPAN = 32
 _WHOLE_ROW = 1 << 30
 _CODES_AT_ONCE = 1 << 22
+_LOOKUP_ROWS = 16
 _QUANTIZED_ONLY = (
     *("scales", "scale_multipliers", "offsets", "offset_multipliers", "zeros", "table"),
     *("BITS", "ZERO", "SPAN", "HAS_FLOAT8"),
@@ -65,6 +66,22 @@ class Matrix:
     @property
     def dense(self) -> Tensor | None:
         return self.arguments["weights"] if self.arguments["KIND"] == "dense" else None
+
+    def expand_rows(
+        self, backend: Backend, out: Tensor, indexes: Tensor, count: Tensor, **changed: Any
+    ) -> None:
+        """Dequantize the first `count` of the rows `indexes`, for which `out` has room."""
+        backend.launch(
+            slabs.look_up,
+            (ceil_div(len(out), _LOOKUP_ROWS), ceil_div(self.num_inputs, _SLAB)),
+            **strided(out=out),
+            count=count,
+            token_ids=indexes,
+            width=self.num_inputs,
+            order=self.order,
+            BLOCK_ROWS=_LOOKUP_ROWS,
+            **self.arguments | changed,
+        )
 
 
 def signature(weight: Weight) -> Hashable:
