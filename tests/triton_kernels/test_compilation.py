@@ -61,8 +61,10 @@ def test_compiles_to_fast_code_that_fits(capability, workload):
         (ARCHITECTURES[86], torch.float16),
         (ARCHITECTURES[86], torch.float32),
         (Architecture("cuda", 75, 64 << 10, 40, False, False), torch.float16),
+        (Architecture("cuda", 100, 227 << 10, 148, True, True), torch.bfloat16),
+        (Architecture("cuda", 120, 99 << 10, 170, True, True), torch.bfloat16),
     ],
-    ids=["float16", "float32", "portable"],
+    ids=["float16", "float32", "portable", "sm_100", "sm_120"],
 )
 def test_other_types_and_tiles_fit(architecture, dtype, workload):
     for launch in launches(architecture, workload, (1, MOST_ROWS), dtype):
