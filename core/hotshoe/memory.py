@@ -12,6 +12,11 @@ _SIGNS = (os.strerror(errno.ENOMEM), "out of memory")
 
 
 def is_lack_of_memory(error: Exception) -> bool:
+    if isinstance(error, ImportError | OSError) and "failed to map segment" in str(error):
+        import resource
+
+        # Under `ulimit -v`, a large library does not fit. With no limit, the mount is `noexec`.
+        return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
     if isinstance(error, RuntimeError):

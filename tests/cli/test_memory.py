@@ -1,6 +1,7 @@
 """Too little memory is one line, wherever it is first felt."""
 
 import mmap
+import os
 import shutil
 import subprocess
 import sys
@@ -49,6 +50,21 @@ def test_weights_that_cannot_be_mapped(tiny_model, tmp_path, command):
     shutil.rmtree(folder)
     [line] = result.stderr.splitlines()
     assert result.returncode == 1 and line.startswith("hotshoe: error: there is not enough memory")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the message is glibc's")
+@pytest.mark.parametrize("command", [["generate", "Hi"], ["serve", "--port", "0"]])
+def test_too_little_room_to_import_torch(tmp_path, monkeypatch, command):
+    """A stand-in fails as torch does, since the limit that it needs differs by build."""
+    failure = "libtorch_cpu.so: failed to map segment from shared object"
+    (tmp_path / "torch.py").write_text(f"raise ImportError({failure!r})")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    limited = ["sh", "-c", f'ulimit -v {1 << 30} && exec "$@"', "sh", *HOTSHOE]
+    result = subprocess.run(
+        [*limited, command[0], tmp_path, *command[1:]], capture_output=True, text=True
+    )
+    [line] = result.stderr.splitlines()
+    assert line.startswith(f"hotshoe: error: there is not enough memory ({failure})")
 
 
 def test_weights_beyond_free_memory_are_warned_of(tiny_model, monkeypatch, caplog):

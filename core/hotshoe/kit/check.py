@@ -94,8 +94,8 @@ def _check_cases(subject: Subject, cases: Sequence[Case]) -> bool:
                 results.append(case.run(subject))
         counts = Counter(result.status for result in results)
         totals.update(counts)
-        refusals = Counter(each.detail for each in results if " refuses: " in each.detail)
-        if counts.keys() == {"skipped"} and not refusals:
+        is_refused = any(" refuses: " in result.detail for result in results)
+        if counts.keys() == {"skipped"} and not is_refused:
             unoffered.append(op)
             continue
         lines = [f"{op}: {', '.join(f'{n} {status}' for status, n in sorted(counts.items()))}"]

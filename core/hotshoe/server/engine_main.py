@@ -38,6 +38,20 @@ if TYPE_CHECKING:
     from hotshoe.engine import Engine
 
 
+def _load(config: EngineConfig) -> Engine:
+    # Torch's objects live as long as the process. Collections that walk them would slow its
+    # import now, and later stall a token.
+    gc.disable()
+    from hotshoe.engine import Engine
+
+    gc.freeze()
+    gc.enable()
+    engine = Engine(config)
+    gc.collect()
+    gc.freeze()
+    return engine
+
+
 def _setup(engine: Engine) -> Setup:
     plugins: dict[str, list[str]] = {}
     for choice in engine.host.choices:
@@ -106,22 +120,13 @@ def main(socket_fd: str, log_level: str, config_json: str) -> None:
     log_to_stderr(int(log_level))
     channel = socket.socket(fileno=int(socket_fd))
     channel.set_inheritable(False)  # Or a process that a plugin starts would hide this one's death.
-    # Torch's objects live as long as the process. Collections that walk them would slow its
-    # import now, and later stall a token.
-    gc.disable()
-    from hotshoe.engine import Engine
-
-    gc.freeze()
-    gc.enable()
     try:
         config = msgspec.json.decode(config_json, type=EngineConfig)
         with lack_of_memory_explained():
-            engine = Engine(config)
+            engine = _load(config)
     except HotshoeError as error:
         channel.sendall(frame(LoadFailed(type(error).__name__, str(error))))
         return
-    gc.collect()
-    gc.freeze()
     with closing(engine), suppress(ConnectionError):
         channel.sendall(frame(_ready(engine, config)))
         _run(engine, channel)
