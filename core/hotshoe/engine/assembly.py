@@ -43,6 +43,7 @@ def assemble(
         store = Store(bank.layout, config.max_cpu_loras)
         suppliers.append(Turns(bank, store, model.limits.sequences))
     constraints = Constraints(model.info)
+    suppliers.append(constraints.slow_grammars)
     stepper = _stepper(config, host, model, draft_model, constraints)
     return Parts(model, _scheduler(model, suppliers), stepper, constraints, store)
 

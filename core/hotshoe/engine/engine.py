@@ -166,7 +166,9 @@ class Engine:
 
     def _fail_stuck_sequence(self) -> None:
         """Nothing runs, and yet there is no room for the next in line."""
-        if not self.model.blocks.wait_for_load() and (sequence := self._scheduler.next_waiting()):
+        if self._scheduler.running or self.model.blocks.wait_for_load():
+            return
+        if sequence := self._scheduler.next_waiting():
             self._fail(sequence, _NO_MEMORY)
 
     def _fail(self, sequence: Sequence, reason: str) -> None:

@@ -14,6 +14,16 @@ from hotshoe.messages import EngineRequest, FinishReason, ModelInfo, TokenLogpro
 _arrivals = itertools.count()
 
 
+@dataclass(eq=False)
+class Pace:
+    """How fast a grammar's masks come. The sequences whose matchers share a lexer share this."""
+
+    seconds: float = 0.0
+    is_slow: bool = False
+    is_held: bool = False
+    """Another thread has their matchers, so no step may run them."""
+
+
 class Sequence:
     def __init__(self, request: EngineRequest, choice: int, seed: int, model: ModelInfo) -> None:
         self.request = request
@@ -40,7 +50,12 @@ class Sequence:
         self.allowed: NDArray[np.int32] | None = None
         """The mask of `allowed_token_ids`."""
         self.matcher: LLMatcher | None = None
-        self.num_matched_tokens = self.num_prompt_tokens
+        self._num_matched_tokens = self.num_prompt_tokens
+        self.pace = Pace()
+        self.early_mask: NDArray[np.int32] | None = None
+        """The matcher's mask for the next draw, if it has been computed."""
+        self.mask_seconds = 0.0
+        """The CPU time of the last mask that was timed."""
 
         self.num_computed_tokens = 0
         """How many leading tokens have their K and V in `blocks`."""
@@ -71,6 +86,11 @@ class Sequence:
         self.blocks = []
         self.num_computed_tokens = self.num_offered_blocks = self.num_freed_blocks = 0
 
+    def take_unmatched_tokens(self) -> list[int]:
+        """Those that the matcher has yet to be given."""
+        start, self._num_matched_tokens = self._num_matched_tokens, len(self.token_ids)
+        return self.token_ids[start:]
+
     @property
     def num_known_tokens(self) -> int:
         return len(self.token_ids) - (self.token_ids[-1] < 0)
@@ -83,13 +103,15 @@ class Sequence:
     def num_new_tokens(self) -> int:
         """How many a step could compute now. The last token of all is never computed."""
         length = len(self.token_ids)
-        if length >= self.max_length and length > self.num_prompt_tokens:
+        if self.pace.is_held or (length >= self.max_length and length > self.num_prompt_tokens):
             return 0
         return length - self.num_computed_tokens
 
     @property
     def num_tokens_to_guess(self) -> int:
         """How many more could be computed at this position shift, and lead to a token."""
+        if self.pace.is_slow:
+            return 0
         last = self.max_length - 1
         if not self.position_shift:
             last = min(last, self._short_length)

@@ -11,6 +11,7 @@ MAX_LARK_BYTES = 2**20
 MAX_COMPILE_SECONDS = 2
 MAX_COMPILE_BYTES = 2**29
 MAX_COMPILE_STACK = 2**23
+MAX_MASK_SECONDS = 1
 
 
 def refusal(message: str) -> RequestError:
