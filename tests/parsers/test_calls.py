@@ -146,12 +146,15 @@ def test_a_stop_string_inside_a_call_is_not_reported_as_a_whole_call():
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, '"12"', '"12"'),
         ({"$ref": "#/properties/other"}, '{"a": [null]}', {"a": [None]}),
         ({"$ref": "#/properties/x"}, "1", "1"),
+        ({"$ref": "#/properties/a~1b%20c/anyOf/0"}, "1", "1"),
+        ({"$ref": "#/properties/missing"}, "[1]", [1]),
         ({"enum": ["1", 2]}, "1", "1"),
         ({}, "[1]", [1]),
     ],
 )
 def test_a_bare_value_is_typed_by_its_schema(schema, text, value):
-    chat = Chat("qwen-xml", tools=[tool("f", {"x": schema, "other": {"type": "object"}})])
+    others = {"other": {"type": "object"}, "a/b c": {"anyOf": [{"type": "string"}]}}
+    chat = Chat("qwen-xml", tools=[tool("f", {"x": schema, **others})])
     reply = chat.read(f"<function=f>\n<parameter=x>\n{text}\n</parameter>\n</function>")
     assert reply.tool_calls[0].arguments == json.dumps({"x": value})
 

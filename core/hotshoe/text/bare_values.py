@@ -6,6 +6,9 @@ from typing import Any
 
 import msgspec
 
+from hotshoe.errors import RequestError
+from hotshoe.text.grammar.schema import ref_target
+
 ANNOTATIONS = frozenset(
     {"$comment", "$schema", "default", "deprecated", "description", "examples", "title"}
 )
@@ -33,7 +36,8 @@ class BareValue:
         """The strings that are listed by `enum` or `const`."""
         self.takes_any_text = False
         self.takes_only_words = True
-        waiting, seen = [_at(parameters, ["properties", name])], set()
+        properties = parameters.get("properties")
+        waiting, seen = [properties.get(name) if isinstance(properties, Mapping) else None], set()
         while waiting:
             if id(schema := waiting.pop()) not in seen:  # References can form a cycle.
                 seen.add(id(schema))
@@ -60,7 +64,10 @@ class BareValue:
         """Returns the schemas that it leads to."""
         match schema:
             case {"$ref": str(pointer)}:
-                return [_at(root, pointer.split("/")[1:])]
+                try:
+                    return [ref_target(root, pointer)]
+                except RequestError:  # Only a strict tool must have a sound schema.
+                    return [None]
             case {"const": value}:
                 self._add_listed([value])
             case {"enum": list(values)}:
@@ -83,9 +90,3 @@ class BareValue:
         others = {type(value) for value in values} - {str}
         self.types |= others
         self.takes_only_words &= not others
-
-
-def _at(value: object, path: list[str]) -> object:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value

@@ -1,7 +1,6 @@
 """A conversation as the prompt that the model was trained on."""
 
 import re
-import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,7 +13,7 @@ from hotshoe.errors import RequestError
 from hotshoe.spec import OutputFormats, ReasoningFormat, TokenizerSpec
 from hotshoe.text.conversation import KEYWORDS, normalize, repeats_calls
 from hotshoe.text.dialect import Dialect, Json
-from hotshoe.text.escaping import Escaper
+from hotshoe.text.escaping import Escaper, secret_mark
 from hotshoe.text.options import EFFORTS, PLAIN_CHAT, ChatOptions
 from hotshoe.text.sandbox import SandboxedTemplate
 from hotshoe.text.tokenizer import Tokenizer
@@ -54,40 +53,38 @@ class ChatTemplate:
                 "or use an instruction-tuned model",
                 "messages",
             )
-        self._source = spec.chat_template
+        source = spec.chat_template
         self._variables = {**spec.special_tokens, "add_generation_prompt": True, "documents": None}
-        knows_developer = re.search(r"""['"]developer['"]""", self._source)
+        knows_developer = re.search(r"""['"]developer['"]""", source)
         self._developer_role = "developer" if knows_developer else "system"
-        self._end_mark = str(2**100 + secrets.randbits(96))
+        self._end_mark = secret_mark()
         self.escaper = Escaper(tokenizer)
         with self._failures_explained():
-            self._template = SandboxedTemplate(self._source)
-        self.dialect = Dialect(self._source, self._run, formats)
+            self._template = SandboxedTemplate(source)
+        self.dialect = Dialect(source, self._run, formats)
 
     def render(self, messages: object, options: ChatOptions = PLAIN_CHAT) -> ChatPrompt:
         tools, variables = checked_tools(options), self._checked_variables(options)
-        given = [
-            normalize(messages, developer_role=self._developer_role),
-            [{**tool, "function": without_nulls(tool["function"])} for tool in options.tools],
-            list(variables.values()),
-        ]
+        conversation = normalize(messages, developer_role=self._developer_role)
+        definitions = [{**t, "function": without_nulls(t["function"])} for t in options.tools]
         continues = options.continue_final_message
-        if continues and "tool_calls" in given[0][-1]:
+        if continues and "tool_calls" in conversation[-1]:
             raise RequestError(
                 "a message that holds tool calls cannot be continued", "continue_final_message"
             )
         opens_turn = {"add_generation_prompt": options.add_generation_prompt and not continues}
 
-        def rendering(values: list[Any]) -> str:
-            adapted, listed = self.dialect.adapt(values[0], values[1])
+        def rendering(turns: list[Json], listed: list[Json], values: list[Any]) -> str:
             run = self._run_to_continue if continues else self._run
-            return run(adapted, listed, dict(zip(variables, values[2], strict=True)) | opens_turn)
+            named = dict(zip(variables, values, strict=True))
+            return run(*self.dialect.adapt(turns, listed), named | opens_turn)
 
+        given = [conversation, definitions, list(variables.values())]
         masked = self.escaper.mask(given, self._keywords)
-        rendered = rendering(masked)
+        rendered = rendering(*masked)
         blunted = self.escaper.blunted(masked, self._template.literals)
         written = self.escaper.special_tokens_in
-        if blunted != masked and written(rendering(blunted)) != written(rendered):
+        if blunted != masked and written(rendering(*blunted)) != written(rendered):
             raise RequestError(
                 "the model's chat template would turn the text of a message into a special "
                 "token: reword the message",

@@ -11,18 +11,14 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._token_bytes = tokenizer.token_bytes
-        self._unfinished = b""
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
 
     def push(self, token_id: int) -> str:
-        data = self._unfinished + self._token_bytes(token_id)
-        text, num_used = codecs.utf_8_decode(data, "replace", False)
-        self._unfinished = data[num_used:]
-        return text
+        return self._decode(self._token_bytes(token_id))
 
     def flush(self) -> str:
         """U+FFFD if the text ends inside a character."""
-        data, self._unfinished = self._unfinished, b""
-        return data.decode(errors="replace")
+        return self._decode(b"", final=True)
 
 
 def decode_with_offsets(tokenizer: Tokenizer, token_ids: Iterable[int]) -> tuple[str, list[int]]:

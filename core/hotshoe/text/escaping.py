@@ -27,6 +27,11 @@ _NEVER = "(?!)"
 _AT_END = r"\s*\Z"
 
 
+def secret_mark() -> str:
+    """Secret, so no message can hold it; digits, so filters and normalizers leave it be."""
+    return str(2**100 + secrets.randbits(96))
+
+
 def _by_first_character(words: Iterable[str]) -> list[tuple[str, list[str]]]:
     return [
         (re.escape(first), [word[1:] for word in group])
@@ -64,12 +69,11 @@ def _edited(value: Any, edit: Callable[[str], str], depth: int = 0) -> Any:
 class Escaper:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        # Secret, so no message can hold one; digits, so filters and normalizers leave them be.
-        self._mask_prefix, alias_prefix = (str(2**100 + secrets.randbits(96)) for _ in range(2))
+        self._mask_prefix, alias_prefix = secret_mark(), secret_mark()
         self._masked = re.compile(self._mask_prefix + r"(\d{7})")
         self._aliases = {
-            token.content: f"\ue000{alias_prefix}{token_id}\ue001"
-            for token_id, token in tokenizer.special_tokens.items()
+            token: f"\ue000{alias_prefix}{token_id}\ue001"
+            for token, token_id in tokenizer.special_ids.items()
         }
         self._special = re.compile(_any_of(list(self._aliases)))
         # A string that ends partway through a special token could be finished by the next one.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 from tokenizers import normalizers
 
@@ -45,7 +46,8 @@ class InputTokenizer:
         """What comes before, between and after a text and any `second` one."""
         encoding = self._backend.encode("a", second)
         markers: list[list[int]] = [[]]
-        for text, run in groupby(zip(encoding.sequence_ids, encoding.ids, strict=True), _first):
+        tokens = zip(encoding.sequence_ids, encoding.ids, strict=True)
+        for text, run in groupby(tokens, itemgetter(0)):
             if text is None:
                 markers[-1] = [token_id for _, token_id in run]
             else:
@@ -74,7 +76,3 @@ class PairTokenizer(InputTokenizer):
         ids = [*self._before, *first, *self._between, *second, *self._after]
         markers = self._first_segment_markers
         return ids, None if markers is None else markers + len(first)
-
-
-def _first(pair: tuple[int | None, int]) -> int | None:
-    return pair[0]

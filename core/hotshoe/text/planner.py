@@ -31,44 +31,44 @@ class ReplyPlanner:
         self._template = template
         self._tokenizer = tokenizer
         self._check = check
-        self._token_ids = {token.content: i for i, token in tokenizer.special_tokens.items()}
 
     def plan(
         self, prompt: ChatPrompt, options: ChatOptions, params: SamplingParams
     ) -> tuple[ReplyPlan | None, SamplingParams]:
         """No plan if the reply is only text. The params are checked, and hold any grammar."""
-        tools, choice, answer = prompt.tools, options.tool_choice, params.structured_outputs
-        if prompt.reasoning is None and not tools:
+        if prompt.reasoning is None and not prompt.tools:
             return None, self._check(params)
+        choice, has_answer = options.tool_choice, params.structured_outputs is not None
         plan = ReplyPlan(
             reasoning=prompt.reasoning,
             starts_in_reasoning=prompt.ends_in_reasoning,
             continues=options.continue_final_message,
         )
-        if isinstance(choice, NamedTool):
-            tools = {choice.name: tools[choice.name]}
-        constrained = answer is not None or choice != "auto"
-        if tools:
+        needs_grammar, words_first = has_answer, False
+        if prompt.tools:
+            tools = prompt.tools
+            if isinstance(choice, NamedTool):
+                tools = {choice.name: tools[choice.name]}
             syntax = self._template.dialect.calls
-            constrained |= any(tool.strict for tool in tools.values())
+            is_taught = syntax is TAUGHT
+            promised = has_answer or choice != "auto" or any(t.strict for t in tools.values())
+            needs_grammar = promised or is_taught
             plan = msgspec.structs.replace(
                 plan,
                 # The parser must find a call only where the grammar has checked one.
-                calls=dataclasses.replace(syntax, other_openings=()) if constrained else syntax,
+                calls=dataclasses.replace(syntax, other_openings=()) if promised else syntax,
                 tools=tools,
                 parallel=options.parallel_tool_calls and not isinstance(choice, NamedTool),
-                bare_calls=not syntax.opening or (syntax is TAUGHT and not constrained),
-                calls_after_text=answer is None,
+                bare_calls=not syntax.opening or (is_taught and not promised),
+                calls_after_text=not has_answer,
             )
-            constrained |= syntax is TAUGHT
+            # Shown its own call, a model that was not trained on results copies it without end.
+            words_first = is_taught and prompt.follows_result and plan.reasoning is None
+            if is_taught and choice == "auto" and has_answer and prompt.repeats_calls:
+                choice = "none"  # A structured reply has no room for words.
         find = self._template.escaper.special_tokens_in
         special = sorted({t for text in _markers(plan.reasoning, plan.calls) for t in find(text)})
-        if constrained and (tools or answer is not None):
-            # Shown its own call, a model that was not trained on results copies it without end.
-            is_taught = plan.calls is not None and self._template.dialect.calls is TAUGHT
-            words_first = is_taught and prompt.follows_result and plan.reasoning is None
-            if is_taught and choice == "auto" and answer is not None and prompt.repeats_calls:
-                choice = "none"  # A structured reply has no room for words.
+        if needs_grammar:
             grammar = ReplyGrammar(plan, self._tokenizer, special)
             params = self._constrained(params, grammar, plan, choice, words_first)
         else:
@@ -131,7 +131,7 @@ class ReplyPlanner:
             plan,
             reasoning=_respelled(plan.reasoning, stand_ins),
             calls=_respelled(plan.calls, stand_ins),
-            stand_ins={self._token_ids[token]: mark for token, mark in stand_ins.items()},
+            stand_ins={self._tokenizer.special_ids[t]: mark for t, mark in stand_ins.items()},
         )
 
 

@@ -60,6 +60,7 @@ class Tokenizer:
         self.special_tokens: dict[int, tokenizers.AddedToken] = {
             token_id: token for token_id, token in self._added.items() if token.special
         }
+        self.special_ids: dict[str, int] = {t.content: i for i, t in self.special_tokens.items()}
         self._is_byte_level = self._spell("\u0120") == " "
         self._has_byte_tokens = self._spell("<0x41>") == "A"
         self._bytes: dict[int, bytes] = {}

@@ -79,8 +79,7 @@ def _regex(pattern: str) -> str:
 
 
 def _special(text: str, tokenizer: Tokenizer) -> str | None:
-    tokens = tokenizer.special_tokens.items()
-    return next((f"<[{token_id}]>" for token_id, token in tokens if token.content == text), None)
+    return f"<[{tokenizer.special_ids[text]}]>" if text in tokenizer.special_ids else None
 
 
 def _nested(grammar: str) -> str:

@@ -5,7 +5,7 @@ refuses, by name, each keyword that it cannot enforce.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from reprlib import repr as brief
 from typing import Any
@@ -103,10 +103,10 @@ def _subschemas(root: Schema) -> Iterator[Schema]:
             elif keyword in _CHILDREN:
                 pending += _listed(value)
             elif keyword == "$ref":
-                pending.append(_target(root, value))
+                pending.append(ref_target(root, value))
 
 
-def _target(root: Schema, reference: Any) -> Any:
+def ref_target(root: Mapping[str, Any], reference: Any) -> Any:
     """What a JSON pointer leads to. None for an anchor."""
     if not (isinstance(reference, str) and reference.startswith("#")):
         raise refusal(
@@ -185,7 +185,7 @@ class _Unions:
     """
 
     def __init__(self, root: Schema) -> None:
-        self._target = cache(partial(_target, root))
+        self._target = cache(partial(ref_target, root))
         self._steps_left = _MAX_UNION_STEPS
 
     def settle(self, node: Schema) -> None:

@@ -4,6 +4,7 @@ A few kilobytes of schema can overflow llguidance's stack, or take all the memor
 """
 
 import pickle
+import resource
 import signal
 import subprocess
 import sys
@@ -56,7 +57,7 @@ class Trials:
             self._idle.append(process)
             return fault
 
-    def _take_process(self) -> tuple["subprocess.Popen[bytes]", bytes]:
+    def _take_process(self) -> tuple[subprocess.Popen[bytes], bytes]:
         """Also what must be sent to it first."""
         with suppress(IndexError):
             while (process := self._idle.pop()).poll() is not None:
@@ -72,19 +73,17 @@ class Trials:
         return process, self._vocabulary
 
 
-def _stop(processes: list["subprocess.Popen[bytes]"]) -> None:
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
     for process in processes:
         with suppress(BrokenPipeError), process:
             process.kill()
 
 
 def main() -> None:
-    import resource
-
     receive = partial(pickle.load, sys.stdin.buffer)
     compiler = GrammarCompiler(receive())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # There is a lower limit already, or the system has none.
+    with suppress(ValueError):  # A lower limit is in force already.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_COMPILE_BYTES, MAX_COMPILE_BYTES))
     threading.stack_size(MAX_COMPILE_STACK)
     with ThreadPoolExecutor(1) as thread, suppress(EOFError):
