@@ -24,8 +24,9 @@ class PlainCache:
         self.layout = CacheLayout(CacheLayout.PLAIN, BLOCK_SIZE, block_bytes)
 
     def allocate(self, num_blocks: int, num_layers: int) -> Sequence[Tensor]:
-        shape = (num_layers, num_blocks, *self._block_shape)
-        return self._target.device.reserve(shape, self._dtype).unbind()
+        # A tensor a layer: some GPUs refuse one of 4 GiB.
+        shape = (num_blocks, *self._block_shape)
+        return [self._target.device.reserve(shape, self._dtype) for _ in range(num_layers)]
 
     def write(self, cache: Tensor, key: Tensor, value: Tensor, step: Step) -> None:
         count, need = step.tokens.count, self._need
