@@ -67,6 +67,12 @@ def test_overlapped_steps(bert, tiny_model, kind):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+def test_an_encoders_cache_is_no_larger_than_two_steps_need(bert):
+    with open_engine(bert, threads=1, max_num_seqs=8, max_num_batched_tokens=130) as engine:
+        capacity = engine.model.capacity
+        assert capacity.num_blocks == 2 * 130 // capacity.block_size + 8
+
+
 def test_a_small_call_does_not_wait_for_a_large_one_and_aborts_stop_work(bert):
     with open_engine(bert, threads=1, max_num_batched_tokens=130) as engine:
         large = requests([130] * 50, group=0)

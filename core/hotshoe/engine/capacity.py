@@ -62,8 +62,12 @@ def plan_capacity(
     max_model_len: int,
     memory: Memory,
     team: Team = ALONE,
+    most_tokens: int | None = None,
 ) -> Capacity:
-    """Every rank comes to the same plan, which is the one that the tightest has room for."""
+    """Every rank comes to the same plan, which is the one that the tightest has room for.
+
+    `most_tokens` bounds the running sequences together, if the cache keeps nothing else.
+    """
     block_size, own_bytes = layouts[0].block_size, sum(layout.block_bytes for layout in layouts)
     sizes = team.exchange((block_size, own_bytes), tuple[int, int])
     if any(size != block_size for size, _ in sizes):
@@ -84,6 +88,9 @@ def plan_capacity(
             most = min(most, memory.free - min(_WORKING_BYTES, memory.free / 2))
         usual = memory.free * _USUAL_WHEN_SHARED if memory.shared else most
         useful = config.max_num_seqs * sequence_bytes
+        if most_tokens:
+            # Each sequence may end in a block that it does not fill.
+            useful = min(useful, (most_tokens // block_size + config.max_num_seqs) * block_bytes)
         budget = int(min(max(usual, sequence_bytes), most, useful))
 
     num_blocks = budget // block_bytes

@@ -111,7 +111,9 @@ def load_model(
 
     layouts = [attention.layout for attention in builder.attentions]
     memory = own_memory(device, team)
-    capacity = plan_capacity(config, layouts, builder.max_model_len, memory, team)
+    # Whole sequences last for one step, and two steps may overlap.
+    most_tokens = 2 * limits.tokens if pooling and pooling.whole else None
+    capacity = plan_capacity(config, layouts, builder.max_model_len, memory, team, most_tokens)
     builder.allocate_caches(capacity.num_blocks)
     storage = KvStorage(device, builder.attentions, capacity, team)
     width = pooled.width if pooled else model.vocab_size

@@ -58,9 +58,8 @@ class ImageSteps(StepInput):
             span = slice(row, row + len(embeddings))
             self._device.copy_to_device(self._embeddings[self._num_rows :][span], embeddings)
             sources.host[span] += self._num_rows
-            rows.host[span], columns.host[span] = np.divmod(
-                np.arange(len(embeddings)) + offset, width
-            )
+            places = np.arange(len(embeddings)) + offset
+            rows.host[span], columns.host[span] = np.divmod(places, width)
         self._staging.to_device()
         positions = GridPositions(step.positions.host, step.positions.device, rows, columns)
         return replace(step, positions=positions, images=ImageRows(self._embeddings, sources))
