@@ -1,7 +1,7 @@
 """OpenVINO GenAI's ContinuousBatchingPipeline."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -34,8 +34,12 @@ class OpenVino:
         self._built_for = (0, False)
         self._handles: dict[int, Any] = {}
         self._request_ids = count()
+        self._held: list[Callable[[], None]] | None = None
 
     def prepare(self, needs: Needs) -> None:
+        # It looks in its prefix cache only as a request is added. So that it computes a shared
+        # prompt once, the other users wait for the first one's first token.
+        self._held = [] if needs.shares_prefixes else None
         # The cache is sized now, so that it never grows on the clock.
         num_blocks = max(needs.num_users * (needs.max_length // BLOCK_TOKENS + 2), MIN_BLOCKS)
         if (num_blocks, needs.shares_prefixes) != self._built_for:
@@ -56,6 +60,9 @@ class OpenVino:
             )
 
     def add(self, user: int, prompt: list[int], max_tokens: int, ignore_eos: bool) -> None:
+        if self._held is not None and self._handles:
+            self._held.append(partial(self.add, user, prompt, max_tokens, ignore_eos))
+            return
         config = self._pipeline.get_config()
         config.max_new_tokens, config.ignore_eos, config.do_sample = max_tokens, ignore_eos, False
         if ignore_eos:
@@ -78,7 +85,13 @@ class OpenVino:
             if ended:
                 del self._handles[user]
             if tokens or ended:
+                self._release()
                 yield user, tokens, ended
+
+    def _release(self) -> None:
+        held, self._held = self._held or [], None
+        for add in held:
+            add()
 
     def logits(self, token_ids: list[int]) -> NDArray[np.float32]:
         """From the same export without the pipeline, which gives only tokens."""
