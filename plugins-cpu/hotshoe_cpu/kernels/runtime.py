@@ -43,8 +43,9 @@ YIELDS = 5000
 def _share(index: int, units: int, grain: int, threads: int) -> tuple[int, int, int]:
     """The units of one share, and the number of shares.
 
-    Each round deals half of what is left evenly: long runs of memory first, and small pieces to
-    level the threads at the end.
+    Each round deals a part of what is left evenly: long runs of memory first, and small pieces to
+    level the threads at the end. The first deals only half, in case some cores are slower, and the
+    others three quarters, because each share starts with cold caches.
     """
     if grain < 0:
         return index * -grain, min((index + 1) * -grain, units), (units - grain - 1) // -grain
@@ -52,7 +53,7 @@ def _share(index: int, units: int, grain: int, threads: int) -> tuple[int, int, 
     while dealt < units:
         size = units - dealt
         if size > threads * grain:
-            size = max(size // 2, threads * grain)
+            size = max(size * (3 if dealt else 2) // 4, threads * grain)
         parts = min(threads, (size + grain - 1) // grain)
         if count <= index < count + parts:
             first = dealt + size * (index - count) // parts
