@@ -19,8 +19,8 @@ def map_pages(num_bytes: int, huge: bool) -> Tensor:
         pages = mmap.mmap(-1, num_bytes + _HUGE_PAGE, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise ConfigError(
-            f"cannot reserve {num_bytes / 2**30:.1f} GiB ({error.strerror}): use a smaller model, "
-            "or lower kv_cache_memory or max_num_batched_tokens"
+            f"cannot reserve {num_bytes / 2**30:.1f} GiB ({error.strerror}): raise `ulimit -v`, or "
+            "ask for less with a smaller model, quantization or kv_cache_memory"
         ) from None
     # Only Linux has the advice, and it may be built without it.
     with contextlib.suppress(AttributeError, OSError):
