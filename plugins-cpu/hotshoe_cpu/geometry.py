@@ -143,11 +143,22 @@ class Geometry:
         size = fixed + span * self.packing.multiplier_rows * self.multiplier_row_bytes
         return row, fixed, round_up(size, 4 * self.isa.lanes)
 
+    @property
+    def compressed_group_bytes(self) -> int:
+        """A low byte and a 4-bit code for each weight."""
+        return GROUP * self.panel * 3 // 2
+
+    @property
+    def spill_bytes(self) -> int:
+        """The high bytes of a group that cannot be compressed."""
+        return GROUP * self.panel if self.compresses else 0
+
     def dense_panel_size(self, num_groups: int) -> int:
         """In elements."""
-        size = num_groups * GROUP * self.panel
+        if not self.compresses:
+            return num_groups * GROUP * self.panel
         tables = round_up(num_groups * TABLE_BYTES, LINE_BYTES)
-        return (size * 3 // 2 + tables) // 2 if self.compresses else size
+        return (num_groups * self.compressed_group_bytes + tables) // 2
 
     def summary_size(self, head_size: int) -> int:
         """Floats in one query's softmax summary: weighted values, then a register each for the

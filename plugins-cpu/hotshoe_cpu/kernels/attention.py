@@ -18,10 +18,13 @@ from hotshoe_cpu.calls import (
 )
 from hotshoe_cpu.geometry import BLOCK_SIZE, CHUNK, GROUP
 from hotshoe_cpu.kernels.attention_plan import (
+    BAND,
     FIRST_SUMMARY,
     NONE,
     Strip,
     Unit,
+    band_size,
+    in_band,
     member,
     num_chunks,
     plan,
@@ -123,7 +126,7 @@ def _locate(pieces: Longs, group: int) -> tuple[Stored, Bytes, int]:
     return as_stored(pieces[group]), as_bytes(pieces[group + _PIECES_AHEAD]), STEP_BYTES
 
 
-_times = product(_locate)
+_times = product(_locate, scattered=True)
 
 
 @jit
@@ -195,7 +198,8 @@ def _summarize(
                     store(out, load(out) * load(scales + i))
 
     offset = first_block * BLOCK_SIZE
-    for row in range(strip.rows):
+    sees_all = offset + CHUNK <= strip.first_position and strip.end - offset <= a.window
+    for row in range(0 if sees_all and not a.adjust_scores else strip.rows):
         token, index = divmod(strip.first_row + row, a.group_size)
         position, of_row = strip.first_position + token, scores + row * CHUNK
         if a.adjust_scores:
@@ -266,35 +270,61 @@ def _keep_for_merging(a: Attend, summaries: Floats, unit: Unit, chunk: int) -> N
         summaries += size
 
 
+@jit
+def _slot(a: Attend, scratch: Floats, index: int) -> tuple[Floats, Operands]:
+    """Room for a strip's summaries, and for its queries."""
+    room = TILE_ROWS * _summary_size(a)
+    start = scratch + SUMMARIES + 2 * index * room
+    return start, as_operands(start + room)
+
+
+@jit
+def _take_chunk(
+    a: Attend, unit: Unit, chunk: int, following: Unit, slot: int, scratch: Floats
+) -> None:
+    """Merge one chunk into a unit's result, and prefetch the start of the next."""
+    strip, (merged, queries) = unit.strip, _slot(a, scratch, slot)
+    latest, spare = _slot(a, scratch, BAND)
+    pieces, is_last = as_longs(spare), chunk + 1 == unit.end_chunk
+    after = _list_pieces(a, pieces, strip, chunk)
+    if is_last:
+        after = _list_pieces(a, after, following.strip, following.first_chunk)
+    else:
+        after = _list_pieces(a, after, strip, chunk + 1)
+    for i in range(_PIECES_AHEAD):
+        after[i] = pieces[0]
+    summaries = latest if chunk else merged
+    _summarize(a, summaries, strip, queries, chunk, pieces, scratch)
+    if a.plan[strip.sequence][FIRST_SUMMARY] != NONE:
+        _keep_for_merging(a, summaries, unit, chunk)
+        return
+    if chunk:
+        _merge(a, merged, latest, strip.rows)
+    if is_last:
+        _finish(a, strip, merged)
+
+
 @kernel(plan)
 def attend(a: Attend, first: int, end: int, scratch: Floats) -> None:
-    room = TILE_ROWS * _summary_size(a)
-    merged, latest = scratch + SUMMARIES, scratch + SUMMARIES + room
-    queries, pieces = as_operands(latest + room), as_longs(latest + 2 * room)
     following = unit_at(a, first)
-    for index in range(first, end):
-        unit, following = following, unit_at(a, min(index + 1, end - 1))
-        strip = unit.strip
-        _gather_queries(a, queries, unit)
-        _prefetch_rows(a, unit, following)
+    while first < end:
+        top, size = following, band_size(following, end - first)
+        first += size
+        following = unit_at(a, min(first, end - 1))
+        for slot in range(size):
+            unit = in_band(a, top, slot)
+            _gather_queries(a, _slot(a, scratch, slot)[1], unit)
+            _prefetch_rows(a, unit, in_band(a, top, slot + 1) if slot + 1 < size else following)
 
-        whole = a.plan[strip.sequence][FIRST_SUMMARY] == NONE
-        for chunk in range(unit.first_chunk, unit.end_chunk):
-            after = _list_pieces(a, pieces, strip, chunk)
-            if chunk + 1 < unit.end_chunk:
-                after = _list_pieces(a, after, strip, chunk + 1)
-            elif index + 1 < end:
-                after = _list_pieces(a, after, following.strip, following.first_chunk)
-            for i in range(_PIECES_AHEAD):
-                after[i] = pieces[0]
-            summaries = latest if chunk else merged
-            _summarize(a, summaries, strip, queries, chunk, pieces, scratch)
-            if not whole:
-                _keep_for_merging(a, summaries, unit, chunk)
-            elif chunk:
-                _merge(a, merged, latest, strip.rows)
-        if whole:
-            _finish(a, strip, merged)
+        # With a window, the strips of a band start at different chunks.
+        for position in range(
+            unit.strip.start // CHUNK + unit.first_chunk, top.strip.start // CHUNK + top.end_chunk
+        ):
+            for slot in range(size):
+                unit = in_band(a, top, slot)
+                chunk = position - unit.strip.start // CHUNK
+                if 0 <= chunk < unit.end_chunk:
+                    _take_chunk(a, unit, chunk, following, slot, scratch)
 
 
 def _plan_merges(a: MergeSplits, threads: int) -> Work:

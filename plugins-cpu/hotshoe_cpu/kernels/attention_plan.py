@@ -3,7 +3,8 @@
 A strip's rows are (token, query head) pairs of one KV head, so that they share each read of it.
 A sequence with few rows may be *split*: its chunks of keys are dealt out in parts, whose summaries
 are merged afterwards. Such sequences whose first chunks are the same blocks form a *pack*, which
-takes those chunks in one strip.
+takes those chunks in one strip. Neighbouring strips of a longer prompt form a *band*, whose strips
+take each chunk in turn while it is in the core's cache.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,8 @@ FIRST_UNIT, PARTS, FIRST_SUMMARY, LEADER, NEXT_MEMBER, SHARED_CHUNKS, PACK_ROWS,
     PLAN_COLUMNS
 )
 NONE = -1
+BAND = 16
+"""The most strips in one."""
 _UNITS_PER_THREAD = 8
 _LOOK_BACK = 32
 """Sequences to search for a pack to join."""
@@ -149,7 +152,7 @@ def plan(a: Attend, threads: int) -> Work:
         units += a.num_kv_heads * ceil_div(num_rows, TILE_ROWS) * (parts + own[PACK_PARTS])
     a.plan[num_sequences][FIRST_SUMMARY] = summaries
     # Within a run of units, each one can fetch the start of the next.
-    return units, -min(max(units // (2 * _UNITS_PER_THREAD * threads), 1), 16)
+    return units, -min(max(units // (2 * _UNITS_PER_THREAD * threads), 1), BAND)
 
 
 @jit
@@ -176,6 +179,20 @@ def unit_at(a: Attend, unit: int) -> Unit:
     else:
         first, count, part, parts = shared, num_chunks(strip) - shared, part - parts, own[PARTS]
     return Unit(strip, first + count * part // parts, first + count * (part + 1) // parts, is_pack)
+
+
+@jit
+def band_size(top: Unit, num_units: int) -> int:
+    """How many of the `num_units` from `top` on are strips of its sequence and head."""
+    return min(top.strip.first_row // TILE_ROWS + 1, num_units, BAND)
+
+
+@jit
+def in_band(a: Attend, top: Unit, slot: int) -> Unit:
+    if not slot:
+        return top
+    strip = strip_of(a, top.strip.sequence, top.strip.head, top.strip.first_row // TILE_ROWS - slot)
+    return Unit(strip, 0, num_chunks(strip), False)
 
 
 @jit

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from hotshoe_cpu.calls import Bytes, Floats, Multiply, Operands, Repack, Stored
 from hotshoe_cpu.geometry import LINE_BYTES, TABLE_BYTES
 from hotshoe_cpu.kernels.product import PANEL_GROUP, STRIP_AHEAD, STRIP_GROUP, any_height
-from hotshoe_cpu.kernels.projection import Reading, fetch_ahead
-from hotshoe_cpu.simd.build import PANEL, TILE_ROWS, jit
+from hotshoe_cpu.kernels.projection import Reading, prefetcher
+from hotshoe_cpu.simd.build import GEOMETRY, PANEL, TILE_ROWS, jit
 from hotshoe_cpu.simd.bytes import (
     WIDTH,
     exceeds,
@@ -29,7 +29,7 @@ from hotshoe_cpu.simd.pointer import address_of, as_bytes, as_longs, atomic_decr
 from hotshoe_cpu.simd.tile import multiply_add_held, store_tile, zero_tile
 from hotshoe_cpu.simd.vector import Vector
 
-_GROUP_BYTES = PANEL_GROUP * 3 // 2
+_GROUP_BYTES = GEOMETRY.compressed_group_bytes
 _TABLES_PER_LINE = LINE_BYTES // TABLE_BYTES
 _PAIRS = PANEL_GROUP // (2 * WIDTH)
 """Of registers, in a group's low bytes."""
@@ -118,6 +118,7 @@ def expand(plain: Stored, panel: Stored, group: int, spills: Bytes) -> None:
 
 def _for_height(height: int) -> Callable[..., None]:
     zeros = zero_tile(height)
+    fetch_ahead = prefetcher(height, _PAIRS, _GROUP_BYTES)
 
     def multiply(
         a: Multiply, out: Floats, strip: Operands, reading: Reading, plain: Stored
@@ -127,7 +128,7 @@ def _for_height(height: int) -> Callable[..., None]:
             opened = _open(reading.panel, group, a.spills)
             for pair in range(_PAIRS):
                 at = 2 * WIDTH * pair
-                fetch_ahead(reading, group, pair, _PAIRS, _GROUP_BYTES)
+                fetch_ahead(reading, group, pair)
                 first, second = _pair(opened, at)
                 if not reading.is_only:
                     store_row(plain + at, first)

@@ -57,7 +57,7 @@ def _locate(source: tuple[Reading, Stored], group: int) -> tuple[Stored, Bytes, 
     return plain + group * PANEL_GROUP, reading.ahead + group * reading.pace, reading.pace // STEPS
 
 
-_multiply = product(_locate, cold_strips=True)
+_multiply = product(_locate, scattered=False)
 
 
 @jit

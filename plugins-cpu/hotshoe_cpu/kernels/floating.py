@@ -18,7 +18,7 @@ from hotshoe_cpu.kernels.projection import (
     Reading,
     define_multiply,
     define_pack_rows,
-    fetch_ahead,
+    prefetcher,
     put_floats,
 )
 from hotshoe_cpu.simd.build import DEPTH
@@ -30,6 +30,7 @@ _multiply_add = code_multiplier(PACKING.values)
 
 def _for_height(height: int) -> Callable[..., None]:
     zeros = zero_tile(height)
+    fetch_ahead = prefetcher(height, STEPS, MOST_GROUP_BYTES)
 
     def multiply(a: Multiply, out: Floats, strip: Operands, reading: Reading) -> None:
         panel = reading.panel
@@ -38,7 +39,7 @@ def _for_height(height: int) -> Callable[..., None]:
             header, panel, sums = panel, panel + a.header_bytes, zeros()
             for group in range(min(a.span, a.num_groups - span * a.span)):
                 for step in range(STEPS):
-                    fetch_ahead(reading, span * a.span + group, step, STEPS, MOST_GROUP_BYTES)
+                    fetch_ahead(reading, span * a.span + group, step)
                     codes = read_codes(panel, step)
                     sums = _multiply_add(sums, strip + step * DEPTH, codes, a.table)
                 strip, panel = strip + STRIP_GROUP, panel + GROUP_BYTES

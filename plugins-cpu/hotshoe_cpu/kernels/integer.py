@@ -23,7 +23,7 @@ from hotshoe_cpu.kernels.packed import (
     read_scales,
 )
 from hotshoe_cpu.kernels.product import STEPS, STRIP_AHEAD, STRIP_GROUP, any_height
-from hotshoe_cpu.kernels.projection import Reading, define_multiply, define_pack_rows, fetch_ahead
+from hotshoe_cpu.kernels.projection import Reading, define_multiply, define_pack_rows, prefetcher
 from hotshoe_cpu.simd.build import DEPTH, LANES, STRIP_ROW, jit
 from hotshoe_cpu.simd.memory import load, store
 from hotshoe_cpu.simd.pointer import as_floats, as_ints, prefetch
@@ -69,6 +69,7 @@ def _quantize(a: PackRows, row: Operands, x: Floats, num_groups: int) -> None:
 
 def _for_height(height: int) -> Callable[..., None]:
     start_sums = tile_from_strip(height)
+    fetch_ahead = prefetcher(height, STEPS, MOST_GROUP_BYTES)
 
     def multiply(a: Multiply, out: Floats, strip: Operands, reading: Reading) -> None:
         panel = reading.panel
@@ -76,13 +77,13 @@ def _for_height(height: int) -> Callable[..., None]:
         for span in range(ceil_div(a.num_groups, a.span)):
             header, panel = panel, panel + a.header_bytes
             for group in range(min(a.span, a.num_groups - span * a.span)):
-                for row in range(height):
+                for row in range(height if height > 2 else 0):
                     prefetch(strip + 2 * STRIP_AHEAD + row * STRIP_ROW)
                 for subgroup in range(NUM_SUBGROUPS):
                     sums = start_sums(strip + START + 4 * subgroup)
                     for i in range(_SUBGROUP_STEPS):
                         step = subgroup * _SUBGROUP_STEPS + i
-                        fetch_ahead(reading, span * a.span + group, step, STEPS, MOST_GROUP_BYTES)
+                        fetch_ahead(reading, span * a.span + group, step)
                         codes = read_codes(panel, step)
                         sums = _multiply_add(sums, strip + step * DEPTH, codes, a.table)
                     scales, offsets = read_scales(header, group * NUM_SUBGROUPS + subgroup)

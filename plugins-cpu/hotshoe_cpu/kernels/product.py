@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hotshoe_cpu.calls import Bytes, Floats, Operands, Stored
 from hotshoe_cpu.geometry import GROUP, LINE_BYTES
 from hotshoe_cpu.simd.build import DEPTH, PANEL, STORED_BYTES, STRIP_ROW, TILE_ROWS, jit
-from hotshoe_cpu.simd.pointer import as_words, prefetch
+from hotshoe_cpu.simd.pointer import as_words, prefetch, prefetch_far
 from hotshoe_cpu.simd.tile import multiply_add, store_tile, zero_tile
 
 STRIP_GROUP = TILE_ROWS * STRIP_ROW
@@ -32,14 +32,15 @@ def any_height(for_height: Callable[[int], Callable[..., None]]) -> Callable[...
 
 
 def product(
-    locate: Callable[..., tuple[Stored, Bytes, int]], cold_strips: bool = False
+    locate: Callable[..., tuple[Stored, Bytes, int]], scattered: bool
 ) -> Callable[..., None]:
     """Make `multiply(rows, (out, stride, strip, num_groups, panel))`.
 
     `locate(panel, group)` says where a group of the panel's inputs is, where to prefetch while
-    working on it, and how many bytes to move that on by at each step. `cold_strips` are
-    prefetched too.
+    working on it, and how many bytes to move that on by at each step. A `scattered` panel is K or
+    V, whose pieces are too short for the processor's own prefetcher, and whose strips are at hand.
     """
+    fetch = prefetch_far if scattered else prefetch
 
     def for_height(height: int) -> Callable[..., None]:
         zeros = zero_tile(height)
@@ -51,10 +52,10 @@ def product(
             for group in range(num_groups):
                 weights, ahead, pace = locate(panel, group)
                 for i in range(STEPS):
-                    prefetch(ahead)
+                    fetch(ahead)
                     if STEP_BYTES > LINE_BYTES:
-                        prefetch(ahead + LINE_BYTES)
-                    if cold_strips and height > 2:
+                        fetch(ahead + LINE_BYTES)
+                    if not scattered and height > 2:
                         prefetch(strip + STRIP_AHEAD + i * TILE_ROWS * DEPTH)
                     ahead += pace
                     sums = multiply_add(sums, strip + i * DEPTH, weights + i * DEPTH * PANEL)

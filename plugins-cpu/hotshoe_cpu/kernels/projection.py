@@ -19,7 +19,7 @@ from hotshoe_cpu.kernels.product import STRIP_GROUP
 from hotshoe_cpu.simd.build import LANES, PANEL, STORED_BYTES, STRIP_ROW, TILE_ROWS, jit
 from hotshoe_cpu.simd.entry import kernel
 from hotshoe_cpu.simd.memory import load, load_some, store, store_some
-from hotshoe_cpu.simd.pointer import address_of, as_bytes, prefetch
+from hotshoe_cpu.simd.pointer import address_of, as_bytes, prefetch, prefetch_far
 from hotshoe_cpu.simd.vector import Vector
 
 _AHEAD = 4096
@@ -38,12 +38,19 @@ class Reading(NamedTuple):
     is_only: bool
 
 
-@jit
-def fetch_ahead(reading: Reading, group: int, step: int, steps: int, group_bytes: int) -> None:
-    """One step's share of a group's prefetch. All at once, it would hold up the arithmetic."""
-    start = reading.ahead + group * reading.pace + step * (reading.pace // steps)
-    for line in range(ceil_div(group_bytes, steps * LINE_BYTES)):
-        prefetch(start + line * LINE_BYTES)
+def prefetcher(height: int, steps: int, group_bytes: int) -> Callable[[Reading, int, int], None]:
+    """Make a step's share of a group's prefetch. All at once, it would hold up the arithmetic."""
+    # The processor's own prefetcher follows lower tiles, and `prefetch_far` would disturb it.
+    # Higher ones take their weights slowly enough for the first cache.
+    fetch = prefetch_far if 2 < height <= 6 else prefetch
+
+    @jit
+    def fetch_ahead(reading: Reading, group: int, step: int) -> None:
+        start = reading.ahead + group * reading.pace + step * (reading.pace // steps)
+        for line in range(ceil_div(group_bytes, steps * LINE_BYTES)):
+            fetch(start + line * LINE_BYTES)
+
+    return fetch_ahead
 
 
 @jit

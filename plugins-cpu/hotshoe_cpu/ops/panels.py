@@ -148,7 +148,7 @@ class DensePanels(Panels):
             addresses[self.outputs(len(source), first, spacing)] = rows
 
         # Room for every group to spill, of which few pages are ever touched.
-        spill_bytes, count = GROUP * geometry.panel, torch.zeros(1, dtype=torch.int64)
+        spill_bytes, count = geometry.spill_bytes, torch.zeros(1, dtype=torch.int64)
         room = map_pages(num_panels * self.num_groups * spill_bytes, huge=False)
         table, width = torch.from_numpy(addresses), sources[0].shape[1]
         self.backend.run(Repack(self.tensor, num_panels, table, width, room, count))

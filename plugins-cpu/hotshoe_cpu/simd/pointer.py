@@ -105,19 +105,23 @@ def address_of(e: Emitter, pointer: Any) -> Any:
     return e.builder.ptrtoint(pointer, I64)
 
 
-def _prefetch(to_write: bool) -> Any:
+def _prefetch(to_write: bool = False, locality: int = 3) -> Any:
     """A function that starts to fetch a cache line. Any address is safe."""
 
     @primitive(lambda pointer: types.none)
     def fetch(e: Emitter, pointer: Any) -> None:
         line = e.builder.bitcast(pointer, I8.as_pointer())
-        call(e.builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(int(to_write)), I32(3), I32(1))
+        hints = I32(int(to_write)), I32(locality), I32(1)
+        call(e.builder, "llvm.prefetch.p0", ir.VoidType(), line, *hints)
 
     return fetch
 
 
-# The second takes the line from other cores too, which spares the write a second round trip.
-prefetch, prefetch_to_write = _prefetch(False), _prefetch(True)
+prefetch = _prefetch()
+prefetch_to_write = _prefetch(to_write=True)
+"""Takes the line from other cores too, which spares the write a second round trip."""
+prefetch_far = _prefetch(locality=2)
+"""From memory, into the second cache only, which can wait for more lines at once than the first."""
 
 
 @primitive(lambda pointer: types.int64)
