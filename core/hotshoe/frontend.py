@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
@@ -15,6 +16,7 @@ from hotshoe.parsers import FORMATS
 from hotshoe.pooling import EmbeddingInputs, PairInputs
 from hotshoe.spec import OutputFormats
 from hotshoe.text.chat import ChatPrompt, ChatTemplate
+from hotshoe.text.dialect import TAUGHT
 from hotshoe.text.grammar import GrammarChecker
 from hotshoe.text.options import PLAIN_CHAT, ChatOptions
 from hotshoe.text.planner import ReplyPlanner
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from hotshoe.images.prompts import ImagePrompts
 
 _NO_OUTPUT = SamplingParams(max_tokens=0)
+_Rendering: TypeAlias = "tuple[ChatTemplate, ChatPrompt, list[Part]]"
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -72,10 +75,13 @@ class Frontend:
             from hotshoe.images import prompts
 
             self._images = prompts.ImagePrompts(info.images, self.tokenizer, info.max_model_len)
+        self._spec = info.tokenizer
         if chat_template is not None:
-            spec = dataclasses.replace(info.tokenizer, chat_template=chat_template)
+            self._spec = dataclasses.replace(
+                info.tokenizer, chat_template=chat_template, tool_use_template=None
+            )
             try:
-                self._chat = ChatTemplate(spec, self.tokenizer, self._formats)
+                self._chat = ChatTemplate(self._spec, self.tokenizer, self._formats)
             except RequestError as error:
                 reason = error.__cause__ or "it is empty"
                 raise ConfigError(
@@ -122,7 +128,8 @@ class Frontend:
     ) -> Job:
         params = checked_params(params, self.info)
         keep = self._num_kept(truncate_prompt_tokens, params)
-        (prompt, parts), escaper = self._render(messages, options), self._chat.escaper
+        template, prompt, parts = self._render(messages, options)
+        escaper = template.escaper
         if parts and keep is not None:
             raise RequestError(
                 "truncate_prompt_tokens could cut through an image: leave it out",
@@ -133,13 +140,14 @@ class Frontend:
         ids = escaper.encode(prompt.masked[self._num_skipped(text, keep, "messages") :])
         ids, images = self._images.expand(ids, parts) if self._images and parts else (ids, [])
         job = self._job(text, ids, params, keep, "messages")
-        reply, params = self._planner.plan(prompt, options, params)
+        planner = ReplyPlanner(template, self.tokenizer, self._checked)
+        reply, params = planner.plan(prompt, options, params)
         return msgspec.structs.replace(job, params=params, reply=reply, images=tuple(images))
 
     def chat_token_ids(self, messages: object, options: ChatOptions = PLAIN_CHAT) -> list[int]:
         """The prompt of `chat_job`, whether or not it fits the context."""
-        prompt, parts = self._render(messages, options)
-        ids = self._chat.escaper.encode(prompt.masked)
+        template, prompt, parts = self._render(messages, options)
+        ids = template.escaper.encode(prompt.masked)
         return self._images.expand(ids, parts)[0] if self._images and parts else ids
 
     def embedding_jobs(
@@ -165,16 +173,30 @@ class Frontend:
 
     @cached_property
     def _chat(self) -> ChatTemplate:
-        return ChatTemplate(self.info.tokenizer, self.tokenizer, self._formats)
+        return ChatTemplate(self._spec, self.tokenizer, self._formats)
 
     @cached_property
-    def _planner(self) -> ReplyPlanner:
-        return ReplyPlanner(self._chat, self.tokenizer, self._checked)
+    def _tool_chat(self) -> ChatTemplate:
+        spec = dataclasses.replace(self._spec, chat_template=self._spec.tool_use_template)
+        return ChatTemplate(spec, self.tokenizer, self._formats)
 
-    def _render(self, messages: object, options: ChatOptions) -> "tuple[ChatPrompt, list[Part]]":
+    def _render(self, messages: object, options: ChatOptions) -> _Rendering:
+        if options.tools and self._spec.tool_use_template:
+            if not self._spec.chat_template:
+                return self._render_with(self._tool_chat, messages, options)
+            # The default template can be taught any tool. This one may ask for calls that no
+            # parser reads or, as Hermes' does for a nullable parameter, fail.
+            with suppress(RequestError):
+                if self._tool_chat.dialect.calls is not TAUGHT:
+                    return self._render_with(self._tool_chat, messages, options)
+        return self._render_with(self._chat, messages, options)
+
+    def _render_with(
+        self, template: ChatTemplate, messages: object, options: ChatOptions
+    ) -> _Rendering:
         if self._images:
-            return self._images.render(self._chat, messages, options)
-        return self._chat.render(messages, options), []
+            return template, *self._images.render(template, messages, options)
+        return template, template.render(messages, options), []
 
     def _checked(self, params: SamplingParams) -> SamplingParams:
         return self._grammars.checked(checked_params(params, self.info))

@@ -77,7 +77,9 @@ def _open_local(name: str, tag: str | None) -> Source:
             )
         if path.is_dir():
             modules = path.glob("[0-9]*_[A-Z]*/*")  # As in sentence-transformers' 1_Pooling.
-            return LocalSource(name, tag, path, _names(path, [*path.iterdir(), *modules]))
+            templates = path.glob("additional_chat_templates/*")
+            files = _names(path, [*path.iterdir(), *modules, *templates])
+            return LocalSource(name, tag, path, files)
         if not path.is_file():
             raise CheckpointError(f"{name} is neither a folder nor a regular file")
         path.open("rb").close()

@@ -51,6 +51,8 @@ class TokenizerSpec:
     chat_template: str | None = None
     special_tokens: dict[str, str] = field(default_factory=dict)
     """The template's variables, such as `bos_token`."""
+    tool_use_template: str | None = None
+    """Takes the place of `chat_template` in a chat that has tools."""
 
 
 class Checkpoint(ABC):

@@ -17,7 +17,7 @@ from hotshoe.spec.offers import Answers, Need, Refusal
 from hotshoe.spec.parsers import ReasoningFormat, ToolFormat
 from hotshoe.spec.tiers import CacheTier, TierNeed
 
-API_VERSION = 1
+API_VERSION = 2
 """A plugin sets `HOTSHOE_API_VERSION` to the number that it was written for."""
 OLDEST_API_VERSION = 1
 """Plugins load from this version up to `API_VERSION`. Only a change that breaks them raises it."""

@@ -10,7 +10,7 @@ from hotshoe.spec import (
     hookimpl,
 )
 
-HOTSHOE_API_VERSION = 1
+HOTSHOE_API_VERSION = 2
 
 
 @hookimpl

@@ -50,6 +50,7 @@ def build_tokenizer(metadata: Metadata, vocabulary: Vocabulary) -> TokenizerSpec
         msgspec.json.encode(definition).decode(),
         metadata.get("tokenizer.chat_template", str, None),
         {name: token for name, token in variables.items() if token},
+        metadata.get("tokenizer.chat_template.tool_use", str, None),
     )
 
 
