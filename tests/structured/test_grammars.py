@@ -128,6 +128,10 @@ def test_a_special_token_is_drawn_only_where_it_is_named(llm, tiny_model):
         ({"grammar": 'root ::= "a"\nroot ::= "b"'}, "twice"),
         ({"grammar": 'root ::= "a"\n  "b'}, "line 2"),
         ({"grammar": r"root ::= [\d]"}, "escape"),
+        ({"grammar": r'root ::= "\U00110000"'}, "beyond Unicode"),
+        ({"grammar": 'root ::= ("a"'}, "never closed"),
+        ({"grammar": 'root ::= "a")'}, "line 1"),
+        ({"grammar": 'root ::= "a" | *'}, "line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -5,8 +5,13 @@ llguidance has a converter, but it garbles Unicode escapes, and refuses rules th
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
 from reprlib import repr as brief
+from sys import maxunicode
 
+from hotshoe.errors import RequestError
+from hotshoe.text.grammar.lexing import SPECIAL, Character, Rule, cuts, expose_runs
 from hotshoe.text.grammar.limits import refusal
 
 _TOKEN = re.compile(
@@ -16,103 +21,150 @@ _TOKEN = re.compile(
       | (?P<text> "(?: [^"\\] | \\. )*+" )
       | (?P<set> \[(?: [^\]\\] | \\. )*+\] )
       | (?P<special> !?<\[\d+\]> | <[^<>\s]+> )
-      | (?P<sign> [()|*+?.] | \{ \s*\d+\s* (?: ,\s*\d*\s* )? \} )
+      | (?P<sign> [()|.] )
+      | (?P<repeat> [*+?] | \{ \s*\d+\s* (?: ,\s*\d*\s* )? \} )
       | (?P<unknown> . )""",
     re.VERBOSE | re.DOTALL,
 )
 _CHARACTER = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|.", re.DOTALL)
-# In Lark: a repeated set of characters, and the text after it unless that is repeated too.
-_RUN = re.compile(r"(?<!\S)/(\[\S*\]|\(\?s:\.\))/ ([*+]|\{\S+\})(?: /([\w\\{}]+)/(?! [*+?{]))?")
 _CONTROLS = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
-
-_Rules = dict[str, list[tuple[str, str]]]
+_ANY = Character("(?s:.)", ((0, maxunicode),))
 
 
 def gbnf_to_lark(text: str) -> str:
-    rules = _parse(text)
-    regular = _regular(rules)
-    names = {
-        name: f"T{index}" if name in regular else f"r{index}" for index, name in enumerate(rules)
-    }
-    lines = [f"start: {names['root']}"]
-    for name, body in rules.items():
-        pieces = [names[value] if kind == "name" else _piece(kind, value) for kind, value in body]
-        lines.append(f"{names[name]}: {_RUN.sub(_as_one_regex, ' '.join(pieces))}")
+    root, rules = _parse(text)
+    expose_runs(rules)
+    cut = cuts(root, rules)
+    names = {rule: f"r{index}" if rule in cut else f"T{index}" for index, rule in enumerate(rules)}
+    lines = [f"start: {names[root]}"]
+    for rule in rules:
+        alternatives = []
+        for number, items in enumerate(rule.alternatives):
+            runs: list[list[Rule | Character]] = [[]]
+            for at, item in enumerate(items):
+                if at and (rule, number, at) in cut:
+                    runs.append([])
+                runs[-1].append(item)
+            pieces = []
+            for run in runs:
+                piece = _written(run, names)
+                if rule in cut and " " in piece:
+                    lines.append(f"T{len(rules) + len(lines)}: {piece}")
+                    piece = lines[-1].partition(":")[0]
+                pieces.append(piece)
+            alternatives.append(" ".join(pieces))
+        body = " | ".join(alternatives)
+        lines.append(f"{names[rule]}: " + (f"({body}){rule.repeat}" if rule.repeat else body))
     return "\n".join(lines)
 
 
-def _parse(text: str) -> _Rules:
-    rules: _Rules = {}
-    body = None
+def _written(run: list[Rule | Character], names: dict[Rule, str]) -> str:
+    if run and isinstance(run[0], Character) and run[0].ranges == SPECIAL:
+        return run[0].pattern
+    pieces = (names[item] if isinstance(item, Rule) else f"/{item.pattern}/" for item in run)
+    # Neighbouring characters become one regex. No pattern has a slash or a space of its own.
+    return " ".join(pieces).replace("/ /", "") or '""'
+
+
+def _parse(text: str) -> tuple[Rule, list[Rule]]:
+    """The root, and every rule."""
+    named: dict[str, Rule] = defaultdict(Rule)
+    defined: dict[str, Rule] = {}
+    unnamed: list[Rule] = []
+    nest: list[Rule] = []
+    repeatable: list[Rule | Character] | None = None
     for match in _TOKEN.finditer(text):
         kind = str(match.lastgroup)
+        value = match[kind]
         if kind == "skipped":
             continue
-        if kind == "defined":
-            if match[kind] in rules:
-                raise refusal(f"the grammar defines {brief(match[kind])} twice: keep one")
-            body = rules[match[kind]] = []
-        elif kind == "unknown" or body is None:
-            line, rest = text.count("\n", 0, match.start()) + 1, text[match.start() :][:20]
-            raise refusal(f"the grammar is not valid GBNF on line {line}, at {rest!r}")
+        if kind == "defined" and len(nest) <= 1:
+            if value in defined:
+                raise refusal(f"the grammar defines {brief(value)} twice: keep one")
+            defined[value] = named[value]
+            nest, repeatable = [named[value]], None
+            continue
+        if not nest:
+            raise _invalid(text, match.start())
+        items = nest[-1].alternatives[-1]
+        if value == "|":
+            nest[-1].alternatives.append([])
+            repeatable = None
+            continue
+        if value == "(":
+            nest.append(Rule())
+            repeatable = None
+            continue
+        if value == ")" and len(nest) > 1:
+            unnamed.append(nest.pop())
+            repeatable = [unnamed[-1]]
+        elif kind == "repeat" and repeatable is not None:
+            del items[len(items) - len(repeatable) :]
+            unnamed.append(Rule([repeatable], "".join(value.split())))
+            repeatable = [unnamed[-1]]
+        elif kind == "special":
+            unnamed.append(Rule([[Character(value.replace("!<[", "<[^"), SPECIAL)]]))
+            repeatable = [unnamed[-1]]
+        elif kind == "name":
+            repeatable = [named[value]]
+        elif kind == "text":
+            repeatable = list(map(_character, _CHARACTER.findall(value[1:-1])))
+        elif kind == "set" or value == ".":
+            repeatable = [_ANY if value == "." else _character_set(value[1:-1])]
         else:
-            body.append((kind, match[kind]))
-    used = {"root"} | {value for body in rules.values() for kind, value in body if kind == "name"}
-    if missing := sorted(used - rules.keys()):
+            raise _invalid(text, match.start())
+        nest[-1].alternatives[-1] += repeatable
+    if len(nest) > 1:
+        raise refusal("the grammar has a '(' that is never closed: close it")
+    if missing := sorted({"root", *named} - defined.keys()):
         raise refusal(f"the grammar has no rule named {brief(missing[0])}: define it")
-    return rules
+    return defined["root"], [*defined.values(), *unnamed]
 
 
-def _regular(rules: _Rules) -> set[str]:
-    """The rules without recursion. As terminals they are matched many times faster."""
-    users, needs = defaultdict(list), {}
-    for name, body in rules.items():
-        # A special token is a need that is never met: it cannot be part of a terminal.
-        needs[name] = {value for kind, value in body if kind in ("name", "special")}
-        for needed in needs[name]:
-            users[needed].append(name)
-    regular = [name for name in rules if not needs[name]]
-    for name in regular:
-        for user in users[name]:
-            needs[user].remove(name)
-            if not needs[user]:
-                regular.append(user)
-    return set(regular)
+def _invalid(text: str, at: int) -> RequestError:
+    line = text.count("\n", 0, at) + 1
+    return refusal(f"the grammar is not valid GBNF on line {line}, at {text[at : at + 20]!r}")
 
 
-def _as_one_regex(run: re.Match[str]) -> str:
-    """Matched a character at a time, it would take more steps than the parser allows a token."""
-    return f"/{''.join(run.groups(default=''))}/"
-
-
-def _piece(kind: str, value: str) -> str:
-    if kind == "text":
-        pattern = "".join(map(_escaped, _CHARACTER.findall(value[1:-1])))
-        return f"/{pattern}/" if pattern else '""'
-    if kind == "set":
-        return _character_set(value[1:-1])
-    if kind == "special":
-        return value.replace("!<[", "<[^")
-    return "/(?s:.)/" if value == "." else "".join(value.split())
-
-
-def _character_set(inside: str) -> str:
-    pattern = "^" if inside.startswith("^") else ""
-    characters, at = _CHARACTER.findall(inside, len(pattern)), 0
+def _character_set(inside: str) -> Character:
+    negation = "^" if inside.startswith("^") else ""
+    characters, at = _CHARACTER.findall(inside, len(negation)), 0
+    pattern, ranges = negation, []
     while at < len(characters):
         is_range = at + 2 < len(characters) and characters[at + 1] == "-"
-        ends = characters[at : at + 3 : 2] if is_range else [characters[at]]
+        ends = list(map(_code, characters[at : at + 3 : 2] if is_range else [characters[at]]))
         pattern += "-".join(map(_escaped, ends))
+        ranges.append((ends[0], ends[-1]))
         at += 3 if is_range else 1
-    return f"/[{pattern}]/"
+    return Character(f"[{pattern}]", tuple(_complement(ranges) if negation else ranges))
 
 
-def _escaped(written: str) -> str:
-    """One character of GBNF, as a regex that is safe anywhere."""
+def _complement(ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    start = 0
+    for low, high in sorted([*ranges, *SPECIAL]):
+        if start < low:
+            yield start, low - 1
+        start = max(start, high + 1)
+
+
+@lru_cache(1024)
+def _character(written: str) -> Character:
+    code = _code(written)
+    return Character(_escaped(code), ((code, code),))
+
+
+def _code(written: str) -> int:
     if len(written) > 2:
-        return rf"\x{{{written[2:]}}}"
+        if (code := int(written[2:], 16)) > maxunicode:
+            raise refusal(f"the grammar has the escape {written}, which is beyond Unicode")
+        return code
     if len(written) == 2 and written[1].isalnum():
         if written[1] not in _CONTROLS:
             raise refusal(f"the grammar has the escape {written}, which GBNF does not know")
-        written = _CONTROLS[written[1]]
-    return written if written.isalnum() else rf"\x{{{ord(written[-1]):x}}}"
+        return ord(_CONTROLS[written[1]])
+    return ord(written[-1])
+
+
+def _escaped(code: int) -> str:
+    """As a regex that is safe anywhere."""
+    return chr(code) if chr(code).isalnum() else rf"\x{{{code:x}}}"
