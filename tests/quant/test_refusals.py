@@ -141,7 +141,7 @@ def test_a_flag_that_is_not_what_is_stored(tmp_path, flag):
 
 
 def test_a_stored_format_cannot_be_applied_at_load(tiny_model):
-    with pytest.raises(CheckpointError, match=r"not stored as awq.*int8, int4, fp8, nf4"):
+    with pytest.raises(CheckpointError, match=r"not stored as awq.*int8, fp8, int4, nf4"):
         opened(tiny_model, "awq")
 
 
