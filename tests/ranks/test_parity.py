@@ -52,10 +52,10 @@ def test_experts(tmp_path):
 def test_a_quantized_model(tmp_path):
     shape = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4}
     model = testing.tiny_llama(tmp_path, **shape)
-    # A sum that rounds differently can move an activation to the next of its 255 levels.
-    # That could decide a near tie, and differently on each instruction set, so tokens are given.
-    given = scored_requests(allowed_token_ids=[5])
-    compare(model, BOTH, given, tolerance=0.15, quantization="int4")
+    # The tuned kernels round activations to 255 levels. A sum in another order can move one to
+    # the next level, and a tolerance wide enough for that would hide a wrongly rounded weight.
+    exact = dict.fromkeys(["linear", "embedding"], "reference")
+    compare(model, BOTH, scored_requests(), quantization="int4", force=exact)
 
 
 def test_three_ranks_give_the_same_bits_in_any_batch(tiny_model):
