@@ -169,15 +169,11 @@ def _gemma(keys: Keys, layers_of_27b: int) -> Config:
     config = llama(keys)
     width_a_head = config["hidden_size"] / config["num_attention_heads"]
     is_27b = config["num_hidden_layers"] == layers_of_27b
-    return config | {
-        "query_pre_attn_scalar": width_a_head if is_27b else config["head_dim"],
-        "final_logit_softcapping": keys.amount("final_logit_softcapping", 0.0) or None,
-    }
+    return config | {"query_pre_attn_scalar": width_a_head if is_27b else config["head_dim"]}
 
 
 def gemma2(keys: Keys) -> Config:
-    config = _gemma(keys, _GEMMA2_27B_LAYERS)
-    return config | {
+    return _gemma(keys, _GEMMA2_27B_LAYERS) | {
         "sliding_window": _window(keys, 4096),
         "attn_logit_softcapping": keys.amount("attn_logit_softcapping", 50.0) or None,
         "final_logit_softcapping": keys.amount("final_logit_softcapping", 30.0) or None,
@@ -190,6 +186,7 @@ def gemma3(keys: Keys) -> Config:
     config = _gemma(keys, _GEMMA3_27B_LAYERS) | {
         "model_type": "gemma3_text",
         "sliding_window": window,
+        "final_logit_softcapping": keys.amount("final_logit_softcapping", 0.0) or None,
         "rope_local_base_freq": keys.amount("rope.freq_base_swa", 10000.0),
     }
     if window and isinstance(pattern, list):
