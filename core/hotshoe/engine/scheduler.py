@@ -154,7 +154,7 @@ class Scheduler:
             self.blocks.offer_prefix(sequence, batch.add(sequence, *room).end)
 
     def _startable(self, sequences: Iterable[Sequence]) -> Iterator[Sequence]:
-        return filter(self._may_start if self.suppliers else None, sequences)
+        return filter(self._may_start, sequences)
 
     def _may_start(self, sequence: Sequence) -> bool:
         return all(supplier.may_start(sequence) for supplier in self.suppliers)
